@@ -1,0 +1,38 @@
+#ifndef KILN_SIMULATOR_H_
+#define KILN_SIMULATOR_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kiln/device.h"
+
+namespace kiln {
+
+// What one kernel launch or device-to-device copy did. These are counts, never times.
+struct LaunchStats {
+  std::string kernel;             // Empty for a copy.
+  uint64_t blocks = 0;            // 0 for a copy.
+  uint64_t instructions = 0;      // PTX instructions executed, counted per thread.
+  uint64_t accesses = 0;          // Global loads and stores, counted per thread.
+  uint64_t access_bytes = 0;      // The bytes that those ask for.
+  uint64_t request_sectors = 0;   // 32-byte sectors touched, summed over warp-wide requests.
+  uint64_t unique_sectors = 0;    // Distinct sectors read plus distinct sectors written.
+  uint64_t shared_conflicts = 0;  // Shared-memory passes beyond the fewest each request needs.
+};
+
+// A device that executes a kernel's PTX on the CPU. A launch fails on an out-of-bounds, misaligned
+// or uninitialized access and on a race; loading fails on an instruction that it does not know.
+// Work is done when the call that queues it returns, and streams are ignored.
+class Simulator : public Device {
+ public:
+  static std::unique_ptr<Simulator> Create();
+
+  // Everything since the last call, in order.
+  virtual std::vector<LaunchStats> TakeStats() = 0;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_SIMULATOR_H_

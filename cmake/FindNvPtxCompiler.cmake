@@ -1,0 +1,21 @@
+# Finds NVIDIA's PTX assembler library, and defines NvPtxCompiler::NvPtxCompiler.
+#
+# A whole CUDA Toolkit has it. One that was put together from packages may not: then set
+# NvPtxCompiler_ROOT, or let deploy/bootstrap.sh fetch it into .deps/cuda.
+
+set(_hints "${CUDAToolkit_TARGET_DIR}" "${CUDAToolkit_LIBRARY_ROOT}" "${PROJECT_SOURCE_DIR}/.deps/cuda")
+find_path(NvPtxCompiler_INCLUDE_DIR nvPTXCompiler.h HINTS ${_hints} PATH_SUFFIXES include)
+find_library(NvPtxCompiler_LIBRARY nvptxcompiler_static HINTS ${_hints} PATH_SUFFIXES lib64 lib)
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(NvPtxCompiler
+  REQUIRED_VARS NvPtxCompiler_LIBRARY NvPtxCompiler_INCLUDE_DIR
+  REASON_FAILURE_MESSAGE "Run deploy/bootstrap.sh, or set NvPtxCompiler_ROOT.")
+
+if(NvPtxCompiler_FOUND AND NOT TARGET NvPtxCompiler::NvPtxCompiler)
+  add_library(NvPtxCompiler::NvPtxCompiler STATIC IMPORTED)
+  set_target_properties(NvPtxCompiler::NvPtxCompiler PROPERTIES
+    IMPORTED_LOCATION "${NvPtxCompiler_LIBRARY}"
+    INTERFACE_INCLUDE_DIRECTORIES "${NvPtxCompiler_INCLUDE_DIR}"
+    INTERFACE_LINK_LIBRARIES Threads::Threads)
+endif()

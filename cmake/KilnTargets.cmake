@@ -1,0 +1,75 @@
+# The four kinds of target in this tree.
+
+function(_kiln_common name)
+  target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
+  target_compile_options(${name} PRIVATE ${KILN_WARNINGS})
+endfunction()
+
+# kiln_library(NAME SOURCES ... [DEPS ...] [PRIVATE_DEPS ...])
+# Public headers, if the folder has any, are under include/kiln/.
+function(kiln_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS;PRIVATE_DEPS")
+  add_library(${name} STATIC ${arg_SOURCES})
+  _kiln_common(${name})
+  if(IS_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/include")
+    target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+  endif()
+  target_link_libraries(${name} PUBLIC ${arg_DEPS} PRIVATE ${arg_PRIVATE_DEPS})
+endfunction()
+
+# kiln_program(NAME SOURCES ... [DEPS ...]) lands in bin/.
+function(kiln_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
+  add_executable(${name} ${arg_SOURCES})
+  _kiln_common(${name})
+  target_link_libraries(${name} PRIVATE ${arg_DEPS})
+endfunction()
+
+# kiln_test(NAME SOURCES ... [DEPS ...] [LABELS ...]) is one GoogleTest program and one CTest test.
+# It runs in the source root, and finds the programs in $KILN_BIN_DIR.
+function(kiln_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS;LABELS")
+  kiln_program(${name} SOURCES ${arg_SOURCES} DEPS ${arg_DEPS} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+  # Optimizing test bodies takes far longer than running them.
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES
+    LABELS "${arg_LABELS}"
+    ENVIRONMENT "KILN_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+    TIMEOUT 600)
+endfunction()
+
+# kiln_proto_library(NAME [GRPC] ROOT dir PROTOS relative/paths...)
+# Builds the messages or, with GRPC, the service stubs. Imports also resolve in proto/.
+function(kiln_proto_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GRPC" "ROOT" "PROTOS")
+  set(out "${PROJECT_BINARY_DIR}/generated")
+  file(MAKE_DIRECTORY "${out}")
+  if(arg_GRPC)
+    set(suffix grpc.pb)
+    set(flags "--grpc_out=${out}" "--plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
+    set(runtime gRPC::grpc++)
+  else()
+    set(suffix pb)
+    set(flags "--cpp_out=${out}")
+    set(runtime protobuf::libprotobuf)
+  endif()
+
+  set(sources)
+  foreach(proto IN LISTS arg_PROTOS)
+    string(REGEX REPLACE "proto$" "${suffix}" stem "${out}/${proto}")
+    add_custom_command(
+      OUTPUT "${stem}.cc" "${stem}.h"
+      COMMAND protobuf::protoc -I "${arg_ROOT}" -I "${PROJECT_SOURCE_DIR}/proto" ${flags} "${arg_ROOT}/${proto}"
+      DEPENDS "${arg_ROOT}/${proto}"
+      VERBATIM)
+    list(APPEND sources "${stem}.cc")
+  endforeach()
+
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} SYSTEM PUBLIC "$<BUILD_INTERFACE:${out}>")
+  target_link_libraries(${name} PUBLIC ${runtime})
+  # Generated files reuse the names of their statics.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
+endfunction()

@@ -1,0 +1,42 @@
+// The compiler as three pure steps. The caller owns the fan-out and the caches:
+//
+//   planned = Plan(request)
+//   for each target, for each kernel: binaries[kernel.name] = Assemble(kernel.ptx, target.arch)
+//   response = Link(planned, binaries)
+//
+// A bad program is an answer, with diagnostics. A status other than OK is a fault in Kiln.
+
+#ifndef KILN_CORE_COMPILER_COMPILER_H_
+#define KILN_CORE_COMPILER_COMPILER_H_
+
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "kiln/v1/compiler.pb.h"
+
+namespace kiln::core {
+
+// Keyed by kernel name, which is a digest of the PTX and so also tells targets apart.
+using KernelBinaries = absl::flat_hash_map<std::string, v1::KernelBinary>;
+
+// Returns the whole response, but for its stats and each kernel's `binary`.
+absl::StatusOr<v1::CompileResponse> Plan(const v1::CompileRequest& request);
+
+absl::StatusOr<v1::KernelBinary> Assemble(const std::string& ptx, const std::string& arch);
+
+// Gives each kernel of `planned` its binary.
+absl::StatusOr<v1::CompileResponse> Link(v1::CompileResponse planned,
+                                         const KernelBinaries& binaries);
+
+// All three steps, one kernel after another.
+absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request);
+
+v1::VerifyResponse Verify(const v1::VerifyRequest& request);
+
+// Everything in GetInfo's answer but `build_id` and `workers`.
+v1::GetInfoResponse Describe();
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_COMPILER_COMPILER_H_

@@ -1,0 +1,5 @@
+add_subdirectory(unit)
+add_subdirectory(file)
+add_subdirectory(e2e)
+add_subdirectory(bench)
+add_subdirectory(gpu)

@@ -1,0 +1,6 @@
+add_subdirectory(client)
+add_subdirectory(core)
+add_subdirectory(io)
+add_subdirectory(runtime)
+add_subdirectory(server)
+add_subdirectory(sim)

@@ -1,0 +1,36 @@
+// Names, sizes and validity of dtypes and host tensors.
+
+#ifndef KILN_CLIENT_IO_TENSOR_H_
+#define KILN_CLIENT_IO_TENSOR_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "kiln/host_tensor.h"
+#include "kiln/v1/ir.pb.h"
+
+namespace kiln::io {
+
+// As in the IR's text, such as "bf16". "?" for a value that is no dtype.
+const char* DtypeName(v1::Dtype dtype);
+std::optional<v1::Dtype> DtypeNamed(std::string_view name);
+
+// Bytes for each element. 0 for a value that is no dtype.
+int DtypeSize(v1::Dtype dtype);
+
+// Empty if an extent is negative or the size does not fit 63 bits.
+std::optional<int64_t> ByteSize(v1::Dtype dtype, std::span<const int64_t> shape);
+
+// Such as "f32[4, 8]", or "f32" for a scalar.
+std::string FormatType(v1::Dtype dtype, std::span<const int64_t> shape);
+
+// Checks that the bytes are as many as the type needs, and that each bool is 0 or 1.
+absl::Status CheckTensor(const HostTensor& tensor);
+
+}  // namespace kiln::io
+
+#endif  // KILN_CLIENT_IO_TENSOR_H_

@@ -1,0 +1,35 @@
+// Where a service listens. The client and the daemon read addresses the same way.
+
+#ifndef KILN_CLIENT_CPP_ADDRESS_H_
+#define KILN_CLIENT_CPP_ADDRESS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace kiln::internal {
+
+struct Address {
+  // Reads "HOST:PORT", "[IPV6]:PORT" or "unix:PATH".
+  static absl::StatusOr<Address> Parse(absl::string_view text);
+
+  bool is_unix() const { return !path.empty(); }
+  // Whether it can only mean this machine.
+  bool IsLocal() const;
+  // As Parse reads it.
+  std::string ToString() const;
+  // The same, with the escapes that gRPC expects in a path.
+  std::string ToGrpcString() const;
+
+  std::string path;
+  std::string host;  // Without brackets.
+  int port = 0;
+};
+
+// Whether a process is listening on the Unix socket at `path`.
+bool IsListening(const std::string& path);
+
+}  // namespace kiln::internal
+
+#endif  // KILN_CLIENT_CPP_ADDRESS_H_

@@ -1,0 +1,82 @@
+// Calls a Kiln service.
+//
+//   absl::StatusOr<kiln::Client> client = kiln::Client::Create();
+//   absl::StatusOr<kiln::v1::CompileResponse> response = client->Compile(request);
+//
+// A bad program is an answer: the status is OK, and the response has diagnostics and no artifact.
+// Other statuses are gRPC's:
+//
+//   kUnavailable         the service could not be reached, or the local daemon could not start
+//   kDeadlineExceeded    CallOptions::deadline passed
+//   kCancelled           CallOptions::stop_token was triggered
+//   kInvalidArgument     the service could not read the request
+//   kResourceExhausted   the request or its result is past one of the service's limits
+//   kInternal            the compiler failed; the message names the stage
+
+#ifndef KILN_CLIENT_H_
+#define KILN_CLIENT_H_
+
+#include <functional>
+#include <future>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "kiln/v1/compiler.pb.h"
+
+namespace kiln {
+
+struct ClientOptions {
+  // "HOST:PORT" or "unix:PATH". If empty, $KILN_SERVER. If that is empty too, the user's own
+  // daemon, which a call starts when none is running.
+  std::string server;
+  // How long the service may take to accept a connection.
+  absl::Duration connect_timeout = absl::Seconds(5);
+  // The kilnd to start. If empty, $KILN_DAEMON, else the one beside this program, else on $PATH.
+  std::string daemon_path;
+  // A daemon that this client starts leaves after this long without a call.
+  absl::Duration daemon_idle_timeout = absl::Minutes(10);
+};
+
+struct CallOptions {
+  // When this passes, the call fails and the service stops working on it.
+  absl::Time deadline = absl::InfiniteFuture();
+  // Likewise, when a stop is requested. Any thread may request it.
+  std::stop_token stop_token;
+  // Hears how far a compile is, on the thread that runs the call. A cached result reports nothing.
+  std::function<void(const v1::Progress&)> on_progress;
+};
+
+// Thread-safe. Copies share one connection, which is made on first use and again after a failure.
+class Client {
+ public:
+  // Fails only if the address is malformed, with kInvalidArgument.
+  static absl::StatusOr<Client> Create(const ClientOptions& options = {});
+
+  // The response may be of any size.
+  absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request,
+                                              const CallOptions& options = {}) const;
+
+  // Compile, on a thread of its own. The call may outlive the client. Destroying the future waits
+  // for the call, so request a stop first to abandon it.
+  std::future<absl::StatusOr<v1::CompileResponse>> CompileAsync(v1::CompileRequest request,
+                                                                CallOptions options = {}) const;
+
+  absl::StatusOr<v1::VerifyResponse> Verify(const v1::VerifyRequest& request,
+                                            const CallOptions& options = {}) const;
+
+  absl::StatusOr<v1::GetInfoResponse> GetInfo(const CallOptions& options = {}) const;
+
+ private:
+  class Connection;
+
+  explicit Client(std::shared_ptr<Connection> connection);
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_CLIENT_H_

@@ -1,0 +1,198 @@
+#include "client/cpp/local_daemon.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "client/cpp/build_id.h"
+#include "client/cpp/descriptor.h"
+#include "client/cpp/subprocess.h"
+#include "client/support/status_macros.h"
+
+namespace kiln::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A start takes a fraction of a second, but far longer on a machine that a build saturates.
+constexpr absl::Duration kStartTimeout = absl::Seconds(30);
+constexpr off_t kMaxLogBytes = 1 << 20;
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool IsProgram(const fs::path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0;
+}
+
+absl::StatusOr<fs::path> FindDaemon(const ClientOptions& options) {
+  std::error_code error;
+  const std::string chosen =
+      options.daemon_path.empty() ? Environment("KILN_DAEMON") : options.daemon_path;
+  if (!chosen.empty()) {
+    if (IsProgram(chosen)) return fs::absolute(chosen, error);
+    return absl::NotFoundError(absl::StrCat(chosen, " is not a program"));
+  }
+  std::vector<std::string> folders = absl::StrSplit(Environment("PATH"), ':');
+  folders.insert(folders.begin(), fs::read_symlink("/proc/self/exe", error).parent_path());
+  for (const fs::path folder : folders) {
+    // A relative entry would run whatever the current folder holds.
+    if (folder.is_absolute() && IsProgram(folder / "kilnd")) return folder / "kilnd";
+  }
+  return absl::NotFoundError(
+      "kilnd is neither beside this program nor on PATH; set KILN_DAEMON to it, or KILN_SERVER to "
+      "a running service");
+}
+
+// The build id is this library's, and the kilnd that was found may be of another build. So the
+// name also tells one kilnd file from another, and a replaced one gets a new socket.
+absl::StatusOr<std::string> SocketName(const fs::path& daemon) {
+  struct stat file;
+  if (stat(daemon.c_str(), &file) != 0) return absl::ErrnoToStatus(errno, daemon.string());
+  uint64_t mix = 0;
+  for (const uint64_t part : {static_cast<int64_t>(file.st_ino), file.st_size, file.st_mtim.tv_sec,
+                              file.st_mtim.tv_nsec}) {
+    mix = (mix ^ part) * 0x9E3779B97F4A7C15;
+  }
+  return absl::StrFormat("%s-%08x.sock", BuildId(), mix >> 32);
+}
+
+// The first place that the user can write and that leaves room for the socket's name.
+fs::path ChooseFolder(const std::string& socket_name) {
+  const std::string own = absl::StrCat("kiln-", geteuid());
+  for (const char* variable : {"XDG_RUNTIME_DIR", "TMPDIR"}) {
+    const fs::path parent = Environment(variable);
+    if (parent.is_absolute() && access(parent.c_str(), W_OK | X_OK) == 0 &&
+        Address::Parse("unix:" + (parent / own / socket_name).string()).ok()) {
+      return parent / own;
+    }
+  }
+  return fs::path("/tmp") / own;
+}
+
+// Whoever can write the folder can answer compiles, and so choose the code that the user runs.
+absl::Status MakePrivateFolder(const std::string& folder) {
+  struct stat info;
+  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || lstat(folder.c_str(), &info) != 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot create ", folder));
+  }
+  if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & 077) != 0) {
+    return absl::PermissionDeniedError(
+        absl::StrCat(folder, " must be a folder, not a link, that you own and that has mode 700; ",
+                     "remove it, or set XDG_RUNTIME_DIR to another place"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Descriptor> OpenPrivateFile(const std::string& path) {
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (!file.valid()) return absl::ErrnoToStatus(errno, absl::StrCat("cannot open ", path));
+  return file;
+}
+
+absl::Status Await(const CallOptions& call, absl::FunctionRef<bool()> done) {
+  const absl::Time limit = absl::Now() + kStartTimeout;
+  while (!done()) {
+    KILN_RETURN_IF_ERROR(CheckStillWanted(call));
+    if (absl::Now() > limit) {
+      return absl::UnavailableError(
+          absl::StrCat("it was not ready after ", absl::FormatDuration(kStartTimeout)));
+    }
+    absl::SleepFor(absl::Milliseconds(2));
+  }
+  return absl::OkStatus();
+}
+
+// `kilnd --detach` exits once its background copy listens, so the caller is left with no child.
+absl::Status StartDaemon(const fs::path& daemon, const Address& address,
+                         absl::Duration idle_timeout, const CallOptions& call) {
+  const fs::path folder = fs::path(address.path).parent_path();
+  KILN_ASSIGN_OR_RETURN(const Descriptor log, OpenPrivateFile(folder / "kilnd.log"));
+  off_t log_start = lseek(log.get(), 0, SEEK_END);
+  if (log_start > kMaxLogBytes && ftruncate(log.get(), 0) == 0) log_start = 0;
+
+  SpawnOptions spawn = {.program = daemon,
+                        .arguments = {daemon, "--detach", "--listen", address.ToString()},
+                        .descriptors = {-1, -1, log.get()},
+                        .directory = "/"};
+  if (idle_timeout != absl::InfiniteDuration()) {
+    spawn.arguments.push_back(absl::StrCat("--idle-timeout=", absl::ToDoubleSeconds(idle_timeout)));
+  }
+  KILN_ASSIGN_OR_RETURN(const pid_t pid, Spawn(spawn));
+
+  // If the caller ignores SIGCHLD, waitpid fails once the child is gone and this stays 0.
+  int wait_status = 0;
+  absl::Status waited = Await(call, [&] { return waitpid(pid, &wait_status, WNOHANG) != 0; });
+  if (!waited.ok()) {
+    kill(-pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+    return waited;
+  }
+  if (wait_status == 0) return absl::OkStatus();
+
+  char said[2048];
+  const ssize_t length = pread(log.get(), said, sizeof(said), log_start);
+  std::string message = absl::StrCat(daemon.string(), " ", DescribeExit(wait_status));
+  if (length > 0) {
+    absl::StrAppend(&message, ": ", absl::StripAsciiWhitespace(absl::string_view(said, length)));
+  }
+  return absl::UnavailableError(message);
+}
+
+absl::StatusOr<Address> FindOrStartDaemon(const ClientOptions& options, const CallOptions& call) {
+  KILN_ASSIGN_OR_RETURN(const fs::path daemon, FindDaemon(options));
+  KILN_ASSIGN_OR_RETURN(const std::string socket_name, SocketName(daemon));
+  const fs::path folder = ChooseFolder(socket_name);
+  KILN_RETURN_IF_ERROR(MakePrivateFolder(folder));
+  Address address = {.path = folder / socket_name};
+  if (IsListening(address.path)) return address;
+
+  // The kernel releases this lock if its holder is killed.
+  KILN_ASSIGN_OR_RETURN(const Descriptor lock, OpenPrivateFile(folder / "start.lock"));
+  // Closing is not enough: a child that another thread forks meanwhile would keep the lock.
+  const absl::Cleanup unlock = [&] { flock(lock.get(), LOCK_UN); };
+  KILN_RETURN_IF_ERROR(Await(call, [&] {
+    return flock(lock.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+           IsListening(address.path);
+  }));
+  if (!IsListening(address.path)) {
+    KILN_RETURN_IF_ERROR(StartDaemon(daemon, address, options.daemon_idle_timeout, call));
+  }
+  return address;
+}
+
+}  // namespace
+
+absl::StatusOr<Address> EnsureLocalDaemon(const ClientOptions& options, const CallOptions& call) {
+  absl::StatusOr<Address> address = FindOrStartDaemon(options, call);
+  if (address.ok()) return address;
+  KILN_RETURN_IF_ERROR(CheckStillWanted(call));
+  return absl::UnavailableError(
+      absl::StrCat("cannot start the local daemon: ", address.status().message()));
+}
+
+absl::Status CheckStillWanted(const CallOptions& call) {
+  if (call.stop_token.stop_requested()) return absl::CancelledError("the call was cancelled");
+  if (absl::Now() >= call.deadline) return absl::DeadlineExceededError("the deadline passed");
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::internal

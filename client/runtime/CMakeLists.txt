@@ -2,3 +2,14 @@
 add_library(kiln_device INTERFACE)
 target_include_directories(kiln_device INTERFACE "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(kiln_device INTERFACE absl::status absl::statusor)
+
+kiln_library(kiln_runtime
+  SOURCES
+    artifact.cc binding.cc cuda_device.cc cuda_driver.cc executable.cc format.cc host_run.cc
+    memory_check.cc plan_runner.cc target.cc validate.cc
+  DEPS kiln_device kiln_proto absl::inlined_vector
+  PRIVATE_DEPS kiln_io kiln_cuda_headers ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+# The driver's declarations without the driver, which is loaded at run time.
+add_library(kiln_cuda_headers INTERFACE)
+target_include_directories(kiln_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})

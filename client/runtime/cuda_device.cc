@@ -1,0 +1,271 @@
+#include "kiln/cuda_device.h"
+
+#include <elf.h>
+
+#include <atomic>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/ascii.h"
+#include "client/runtime/cuda_driver.h"
+#include "client/runtime/errors.h"
+#include "client/support/status_macros.h"
+#include "kiln/v1/artifact.pb.h"
+
+namespace kiln::runtime {
+namespace {
+
+struct CudaContext {
+  // Calls `call`, which returns a CUresult, with this context current.
+  template <typename Call>
+  absl::Status Do(const char* action, const Call& call) const {
+    CUcontext current = nullptr;
+    KILN_RETURN_IF_ERROR(driver.Check(driver.cuCtxGetCurrent(&current), action));
+    if (current == handle) return driver.Check(call(), action);
+    KILN_RETURN_IF_ERROR(driver.Check(driver.cuCtxPushCurrent(handle), action));
+    const CUresult result = call();
+    const CUresult popped = driver.cuCtxPopCurrent(&current);
+    return driver.Check(result != CUDA_SUCCESS ? result : popped, action);
+  }
+
+  const CudaDriver& driver;
+  CUcontext handle;
+  int max_shared_bytes;  // For one block, after opting in.
+};
+
+// The driver takes a cubin without its length, and would compile anything but ELF as PTX.
+bool IsWholeCubin(std::string_view cubin) {
+  Elf64_Ehdr header = {};
+  if (cubin.size() < sizeof header || !cubin.starts_with(ELFMAG)) return false;
+  std::memcpy(&header, cubin.data(), sizeof header);
+  const auto fits = [&](uint64_t offset, uint64_t count, uint64_t size) {
+    return offset <= cubin.size() && count * size <= cubin.size() - offset;
+  };
+  return header.e_machine == EM_CUDA && fits(header.e_shoff, header.e_shnum, header.e_shentsize) &&
+         fits(header.e_phoff, header.e_phnum, header.e_phentsize);
+}
+
+// The driver reads as many arguments as a kernel has parameters, however many it was given.
+std::optional<size_t> CountParameters(const v1::Kernel& kernel) {
+  const std::string& ptx = kernel.ptx();
+  const std::string_view directive = ".entry";
+  for (size_t at = ptx.find(directive); at != std::string::npos; at = ptx.find(directive, at)) {
+    at += directive.size();
+    const size_t open = ptx.find_first_of("({", at);
+    if (open == std::string::npos) break;
+    if (absl::StripAsciiWhitespace(absl::string_view(ptx).substr(at, open - at)) != kernel.name()) {
+      continue;
+    }
+    const size_t close = ptx.find_first_of("){", open);
+    size_t count = 0;
+    for (at = ptx.find(".param", open); at < close; at = ptx.find(".param", at + 1)) ++count;
+    return count;
+  }
+  return std::nullopt;
+}
+
+class CudaKernel final : public LoadedKernel {
+ public:
+  CudaKernel(const CudaContext& context, std::string name, size_t parameter_count)
+      : context_(context),
+        driver_(context.driver),
+        name_(std::move(name)),
+        parameter_count_(parameter_count) {}
+
+  ~CudaKernel() override {
+    if (module_ == nullptr) return;
+    context_.Do("unload a kernel", [&] { return driver_.cuModuleUnload(module_); }).IgnoreError();
+  }
+
+  // Asking for the function makes a driver that loads lazily do so now, and not in the first run.
+  absl::Status Load(const std::string& cubin) {
+    return Within(name_, context_.Do("load the kernel", [&] {
+      CUmodule module = nullptr;
+      CUresult result = driver_.cuModuleLoadData(&module, cubin.data());
+      if (result != CUDA_SUCCESS) return result;
+      module_ = module;
+      result = driver_.cuModuleGetFunction(&function_, module_, name_.c_str());
+      if (result != CUDA_SUCCESS) return result;
+      return driver_.cuFuncGetAttribute(&static_shared_bytes_, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                                        function_);
+    }));
+  }
+
+  absl::Status Launch(const LaunchShape& shape, std::span<const uint64_t> arguments,
+                      Stream stream) override {
+    if (arguments.size() != parameter_count_) {
+      return Invalid("%s takes %d arguments, but got %d", name_, parameter_count_,
+                     arguments.size());
+    }
+    KILN_RETURN_IF_ERROR(AllowSharedMemory(shape.dynamic_shared_bytes));
+    absl::InlinedVector<void*, 128> pointers;
+    for (const uint64_t& argument : arguments) pointers.push_back(const_cast<uint64_t*>(&argument));
+    const absl::Status status = context_.Do("launch the kernel", [&] {
+      return driver_.cuLaunchKernel(function_, shape.grid[0], shape.grid[1], shape.grid[2],
+                                    shape.block[0], shape.block[1], shape.block[2],
+                                    shape.dynamic_shared_bytes, static_cast<CUstream>(stream),
+                                    pointers.empty() ? nullptr : pointers.data(), nullptr);
+    });
+    return Within(name_, status);
+  }
+
+ private:
+  absl::Status AllowSharedMemory(int64_t dynamic_bytes) {
+    constexpr int64_t kWithoutOptIn = 48 << 10;
+    const int64_t bytes = dynamic_bytes + static_shared_bytes_;
+    if (bytes > context_.max_shared_bytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("%s needs %d bytes of shared memory, and this GPU gives a block %d",
+                          name_, bytes, context_.max_shared_bytes));
+    }
+    if (bytes <= kWithoutOptIn || opted_in_) return absl::OkStatus();
+    // Always the most, so that threads which launch with different sizes cannot undo each other.
+    KILN_RETURN_IF_ERROR(context_.Do("raise a kernel's shared memory", [&] {
+      return driver_.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        context_.max_shared_bytes - static_shared_bytes_);
+    }));
+    opted_in_ = true;
+    return absl::OkStatus();
+  }
+
+  const CudaContext& context_;
+  const CudaDriver& driver_;
+  const std::string name_;
+  const size_t parameter_count_;
+  CUmodule module_ = nullptr;
+  CUfunction function_ = nullptr;
+  int static_shared_bytes_ = 0;
+  std::atomic<bool> opted_in_ = false;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const CudaContext& context, GpuVersion version, std::optional<CUdevice> retained)
+      : context_(context), driver_(context.driver), version_(version), retained_(retained) {}
+
+  ~CudaDevice() override {
+    if (retained_) driver_.cuDevicePrimaryCtxRelease(*retained_);
+  }
+
+  std::optional<GpuVersion> gpu_version() const override { return version_; }
+
+  absl::StatusOr<std::unique_ptr<LoadedKernel>> Load(const v1::Kernel& kernel) override {
+    if (!IsWholeCubin(kernel.binary().cubin())) return Invalid("%s has no cubin", kernel.name());
+    const std::optional<size_t> parameter_count = CountParameters(kernel);
+    if (!parameter_count) return Invalid("the PTX of %s does not declare it", kernel.name());
+    auto loaded = std::make_unique<CudaKernel>(context_, kernel.name(), *parameter_count);
+    KILN_RETURN_IF_ERROR(loaded->Load(kernel.binary().cubin()));
+    return loaded;
+  }
+
+  absl::StatusOr<DeviceAddress> Allocate(size_t bytes) override {
+    CUdeviceptr address = 0;
+    if (bytes == 0) return address;
+    KILN_RETURN_IF_ERROR(context_.Do(absl::StrCat("allocate ", bytes, " bytes on the GPU").c_str(),
+                                     [&] { return driver_.cuMemAlloc(&address, bytes); }));
+    return address;
+  }
+
+  absl::Status Free(DeviceAddress address) override {
+    if (address == 0) return absl::OkStatus();
+    return context_.Do("free GPU memory", [&] { return driver_.cuMemFree(address); });
+  }
+
+  absl::Status CopyToDevice(DeviceAddress to, std::span<const std::byte> from,
+                            Stream stream) override {
+    KILN_RETURN_IF_ERROR(Queue("copy to the GPU", from.size(), [&] {
+      return driver_.cuMemcpyHtoDAsync(to, from.data(), from.size(), static_cast<CUstream>(stream));
+    }));
+    return Synchronize(stream);
+  }
+
+  absl::Status CopyToHost(std::span<std::byte> to, DeviceAddress from, Stream stream) override {
+    KILN_RETURN_IF_ERROR(Queue("copy from the GPU", to.size(), [&] {
+      return driver_.cuMemcpyDtoHAsync(to.data(), from, to.size(), static_cast<CUstream>(stream));
+    }));
+    return Synchronize(stream);
+  }
+
+  absl::Status Copy(DeviceAddress to, DeviceAddress from, size_t bytes, Stream stream) override {
+    return Queue("copy within the GPU", bytes, [&] {
+      return driver_.cuMemcpyDtoDAsync(to, from, bytes, static_cast<CUstream>(stream));
+    });
+  }
+
+  absl::Status Clear(DeviceAddress address, size_t bytes, Stream stream) override {
+    return Queue("clear GPU memory", bytes, [&] {
+      return driver_.cuMemsetD8Async(address, 0, bytes, static_cast<CUstream>(stream));
+    });
+  }
+
+  absl::Status Synchronize(Stream stream) override {
+    return context_.Do("finish the GPU's work",
+                       [&] { return driver_.cuStreamSynchronize(static_cast<CUstream>(stream)); });
+  }
+
+ private:
+  // An empty range may have a null address, which the driver need not accept.
+  template <typename Call>
+  absl::Status Queue(const char* action, size_t bytes, const Call& call) const {
+    return bytes == 0 ? absl::OkStatus() : context_.Do(action, call);
+  }
+
+  const CudaContext context_;
+  const CudaDriver& driver_;
+  const GpuVersion version_;
+  const std::optional<CUdevice> retained_;  // The GPU whose primary context this holds.
+};
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(const CudaDriver& driver,
+                                                std::optional<int> ordinal) {
+  const auto check = [&](CUresult result) { return driver.Check(result, "open the GPU"); };
+  CUcontext context = nullptr;
+  CUdevice gpu = 0;
+  KILN_RETURN_IF_ERROR(check(driver.cuCtxGetCurrent(&context)));
+  if (context != nullptr) KILN_RETURN_IF_ERROR(check(driver.cuCtxGetDevice(&gpu)));
+  if (context == nullptr || ordinal) {
+    const int number = ordinal.value_or(0);
+    int count = 0;
+    KILN_RETURN_IF_ERROR(check(driver.cuDeviceGetCount(&count)));
+    if (number < 0 || number >= count) {
+      return absl::UnavailableError(
+          absl::StrFormat("there is no GPU %d: the driver sees %d", number, count));
+    }
+    const CUdevice current = gpu;
+    KILN_RETURN_IF_ERROR(check(driver.cuDeviceGet(&gpu, number)));
+    if (gpu != current) context = nullptr;
+  }
+
+  GpuVersion version;
+  int max_shared_bytes = 0;
+  KILN_RETURN_IF_ERROR(check(driver.cuDriverGetVersion(&version.driver)));
+  for (const auto& [value, attribute] :
+       {std::pair(&version.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+        std::pair(&version.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+        std::pair(&max_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)}) {
+    KILN_RETURN_IF_ERROR(check(driver.cuDeviceGetAttribute(value, attribute, gpu)));
+  }
+
+  std::optional<CUdevice> retained;
+  if (context == nullptr) {
+    KILN_RETURN_IF_ERROR(check(driver.cuDevicePrimaryCtxRetain(&context, gpu)));
+    retained = gpu;
+  }
+  return std::make_unique<CudaDevice>(CudaContext{driver, context, max_shared_bytes}, version,
+                                      retained);
+}
+
+}  // namespace
+}  // namespace kiln::runtime
+
+namespace kiln {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(std::optional<int> ordinal) {
+  KILN_ASSIGN_OR_RETURN(const runtime::CudaDriver* driver, runtime::CudaDriver::Get());
+  return runtime::OpenGpu(*driver, ordinal);
+}
+
+}  // namespace kiln

@@ -1,0 +1,66 @@
+// The CUDA driver, loaded when it is first needed, so that Kiln starts on a machine without one.
+
+#ifndef KILN_CLIENT_RUNTIME_CUDA_DRIVER_H_
+#define KILN_CLIENT_RUNTIME_CUDA_DRIVER_H_
+
+#include <cuda.h>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+// cuda.h renames many of these, as cuMemAlloc to cuMemAlloc_v2, and the symbol that is looked up
+// follows it. All date from CUDA 11.0 or earlier, so that an old driver gets as far as the version
+// check and its clear message.
+#define KILN_CUDA_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)           \
+  X(cuCtxGetDevice)            \
+  X(cuCtxPopCurrent)           \
+  X(cuCtxPushCurrent)          \
+  X(cuDeviceGet)               \
+  X(cuDeviceGetAttribute)      \
+  X(cuDeviceGetCount)          \
+  X(cuDevicePrimaryCtxRelease) \
+  X(cuDevicePrimaryCtxRetain)  \
+  X(cuDriverGetVersion)        \
+  X(cuFuncGetAttribute)        \
+  X(cuFuncSetAttribute)        \
+  X(cuGetErrorName)            \
+  X(cuGetErrorString)          \
+  X(cuInit)                    \
+  X(cuLaunchKernel)            \
+  X(cuMemAlloc)                \
+  X(cuMemFree)                 \
+  X(cuMemcpyDtoDAsync)         \
+  X(cuMemcpyDtoHAsync)         \
+  X(cuMemcpyHtoDAsync)         \
+  X(cuMemsetD8Async)           \
+  X(cuModuleGetFunction)       \
+  X(cuModuleLoadData)          \
+  X(cuModuleUnload)            \
+  X(cuStreamSynchronize)
+
+// The address of a driver function with its type from cuda.h, or null.
+#define KILN_CUDA_LOOKUP(driver, name) \
+  reinterpret_cast<decltype(&::name)>((driver).Lookup(KILN_CUDA_SYMBOL(name)))
+#define KILN_CUDA_SYMBOL(name) #name
+
+namespace kiln::runtime {
+
+struct CudaDriver {
+  // Loads and initializes the driver, once. It is never unloaded.
+  static absl::StatusOr<const CudaDriver*> Get();
+
+  void* Lookup(const char* symbol) const;
+
+  // On failure: "cannot ACTION: out of memory (CUDA_ERROR_OUT_OF_MEMORY)".
+  absl::Status Check(CUresult result, const char* action) const;
+
+  void* library = nullptr;
+#define KILN_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  KILN_CUDA_FUNCTIONS(KILN_DECLARE)
+#undef KILN_DECLARE
+};
+
+}  // namespace kiln::runtime
+
+#endif  // KILN_CLIENT_RUNTIME_CUDA_DRIVER_H_

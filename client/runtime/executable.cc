@@ -1,0 +1,133 @@
+#include "kiln/executable.h"
+
+#include "absl/strings/str_join.h"
+#include "client/runtime/binding.h"
+#include "client/runtime/errors.h"
+#include "client/runtime/format.h"
+#include "client/runtime/memory_check.h"
+#include "client/runtime/plan_runner.h"
+#include "client/runtime/target.h"
+#include "client/runtime/validate.h"
+#include "client/support/status_macros.h"
+
+namespace kiln {
+namespace {
+
+using LoadedKernels = std::vector<std::unique_ptr<LoadedKernel>>;
+
+absl::StatusOr<int> FindEntryPoint(const v1::Artifact& artifact, const std::string& name) {
+  if (name.empty() && artifact.entry_points_size() == 1) return 0;
+  for (int i = 0; i < artifact.entry_points_size(); ++i) {
+    if (artifact.entry_points(i).name() == name) return i;
+  }
+  const std::string names = absl::StrJoin(
+      artifact.entry_points(), ", ",
+      [](std::string* out, const v1::EntryPoint& entry) { out->append(entry.name()); });
+  if (name.empty()) return runtime::Invalid("choose one of the entry points: %s", names);
+  return absl::NotFoundError(
+      absl::StrFormat("the artifact has no entry point '%s'; it has: %s", name, names));
+}
+
+// Those that the plan does not launch stay null.
+absl::StatusOr<LoadedKernels> LoadKernels(const v1::TargetCode& target, const v1::Plan& plan,
+                                          Device& device) {
+  LoadedKernels kernels(target.kernels_size());
+  for (const v1::PlanBlock& block : plan.blocks()) {
+    for (const v1::Step& step : block.steps()) {
+      if (!step.has_launch()) continue;
+      const uint32_t position = step.launch().kernel();
+      if (kernels[position] != nullptr) continue;
+      KILN_ASSIGN_OR_RETURN(kernels[position], device.Load(target.kernels(position)));
+    }
+  }
+  return kernels;
+}
+
+}  // namespace
+
+struct Executable::State {
+  Device& device;
+  runtime::Signature signature;
+  std::string arch;
+  v1::Plan plan;
+  LoadedKernels kernels;
+};
+
+absl::StatusOr<Executable> Executable::Load(const v1::Artifact& artifact, Device& device,
+                                            const LoadOptions& options) {
+  KILN_RETURN_IF_ERROR(runtime::ValidateOutline(artifact));
+  KILN_ASSIGN_OR_RETURN(const int entry, FindEntryPoint(artifact, options.entry_point));
+  KILN_RETURN_IF_ERROR(runtime::ValidateEntryPoint(artifact, entry));
+  KILN_ASSIGN_OR_RETURN(const v1::TargetCode* target,
+                        runtime::ChooseTarget(artifact, device.gpu_version(), options.arch));
+  const v1::Plan& plan = target->plans(entry);
+  KILN_ASSIGN_OR_RETURN(LoadedKernels kernels, LoadKernels(*target, plan, device));
+  return Executable(
+      std::make_unique<State>(State{device, runtime::Signature(artifact.entry_points(entry)),
+                                    target->arch(), plan, std::move(kernels)}));
+}
+
+Executable::Executable(std::unique_ptr<const State> state) : state_(std::move(state)) {}
+Executable::Executable(Executable&&) noexcept = default;
+Executable& Executable::operator=(Executable&&) noexcept = default;
+Executable::~Executable() = default;
+
+Device& Executable::device() const { return state_->device; }
+const v1::EntryPoint& Executable::signature() const { return state_->signature.entry; }
+const std::string& Executable::arch() const { return state_->arch; }
+bool Executable::reads_device_data() const { return state_->plan.reads_device_data(); }
+
+absl::StatusOr<CallLayout> Executable::Layout(std::span<const Argument> arguments) const {
+  runtime::Binding binding(state_->signature, arguments);
+  KILN_RETURN_IF_ERROR(binding.Bind());
+  CallLayout layout;
+  KILN_ASSIGN_OR_RETURN(layout.workspace_bytes, runtime::PlanRunner(state_->plan, binding).SetUp());
+  for (int i = 0; i < signature().results_size(); ++i) {
+    const v1::EntryResult& result = signature().results(i);
+    const Argument::Shape shape = *binding.ShapeOf(result.type());
+    layout.results.push_back({.dtype = result.type().dtype(),
+                              .shape = {shape.begin(), shape.end()},
+                              .bytes = static_cast<size_t>(binding.result_bytes(i))});
+    if (result.has_parameter()) layout.results.back().argument = result.parameter();
+  }
+  return layout;
+}
+
+absl::Status Executable::Run(std::span<const Argument> arguments,
+                             std::span<const DeviceBuffer> results, DeviceBuffer workspace,
+                             Stream stream) const {
+  runtime::Binding binding(state_->signature, arguments);
+  KILN_RETURN_IF_ERROR(binding.Bind());
+  runtime::PlanRunner runner(state_->plan, binding);
+  KILN_ASSIGN_OR_RETURN(const int64_t workspace_bytes, runner.SetUp());
+  KILN_RETURN_IF_ERROR(runtime::CheckMemory(binding, results, workspace, workspace_bytes));
+  return runner.Run({.device = &state_->device,
+                     .stream = stream,
+                     .kernels = state_->kernels,
+                     .results = results,
+                     .workspace = workspace.address});
+}
+
+absl::Status Executable::Finish(DeviceBuffer workspace, Stream stream) const {
+  const auto& failures = state_->plan.device_failures();
+  if (failures.empty()) return device().Synchronize(stream);
+
+  runtime::StatusWord word = 0;
+  if (workspace.address == 0 || workspace.bytes < sizeof word) {
+    return runtime::Invalid("the status of @%s is in the workspace of its run", signature().name());
+  }
+  KILN_RETURN_IF_ERROR(
+      device().CopyToHost(std::as_writable_bytes(std::span(&word, 1)), workspace.address, stream));
+  if (word == 0) return absl::OkStatus();
+  if (std::cmp_greater(word, failures.size())) {
+    return absl::DataLossError(
+        absl::StrFormat("the status word of @%s is %d, which no run leaves; was the workspace "
+                        "used for something else?",
+                        signature().name(), word));
+  }
+  const v1::Failure& failure = failures[word - 1];
+  return absl::OutOfRangeError(absl::StrFormat(
+      "@%s: %s", signature().name(), runtime::WithLocation(failure.message(), failure.location())));
+}
+
+}  // namespace kiln

@@ -1,0 +1,21 @@
+#ifndef KILN_CUDA_DEVICE_H_
+#define KILN_CUDA_DEVICE_H_
+
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "kiln/device.h"
+
+namespace kiln {
+
+// Loads the NVIDIA driver and opens a GPU. The device keeps to the calling thread's current CUDA
+// context, which must outlive it. If there is none, or it is on a GPU other than `ordinal`, the
+// device uses the primary context of that GPU (by default the first), as the CUDA runtime does.
+//
+// Any thread may use the device, and finds its own current context unchanged afterwards.
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(std::optional<int> ordinal = std::nullopt);
+
+}  // namespace kiln
+
+#endif  // KILN_CUDA_DEVICE_H_

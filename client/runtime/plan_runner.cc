@@ -1,0 +1,141 @@
+#include "client/runtime/plan_runner.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+
+#include "client/runtime/arithmetic.h"
+#include "client/runtime/errors.h"
+#include "client/runtime/format.h"
+#include "client/support/status_macros.h"
+
+namespace kiln::runtime {
+
+absl::StatusOr<int64_t> PlanRunner::SetUp() {
+  for (const v1::Step& step : plan_.setup()) KILN_RETURN_IF_ERROR(Execute(step));
+  KILN_ASSIGN_OR_RETURN(const size_t bytes, ByteCount(plan_.workspace_bytes()));
+  if (!plan_.device_failures().empty() && bytes < sizeof(StatusWord)) {
+    return Refuse("the plan leaves no room for its status word");
+  }
+  return bytes;
+}
+
+absl::Status PlanRunner::Run(const RunContext& context) {
+  context_ = context;
+  if (plan_.blocks().empty()) return absl::OkStatus();
+  for (uint32_t next = 0;;) {
+    const v1::PlanBlock& block = plan_.blocks(next);
+    for (const v1::Step& step : block.steps()) KILN_RETURN_IF_ERROR(Execute(step));
+    if (block.has_jump()) {
+      next = block.jump();
+    } else if (block.has_branch()) {
+      const v1::Branch& branch = block.branch();
+      next = Value(branch.condition()) != 0 ? branch.if_true() : branch.if_false();
+    } else {
+      return absl::OkStatus();
+    }
+  }
+}
+
+int64_t PlanRunner::Value(const v1::Scalar& scalar) const {
+  switch (scalar.source_case()) {
+    case v1::Scalar::kConstant:
+      return scalar.constant();
+    case v1::Scalar::kVariable:
+      return variables_[scalar.variable()];
+    case v1::Scalar::kSymbol:
+      return binding_.symbol(scalar.symbol());
+    case v1::Scalar::kParameter:
+      return binding_.argument(scalar.parameter());
+    case v1::Scalar::kResult: {
+      const v1::EntryResult& result = binding_.entry().results(scalar.result());
+      return result.has_parameter() ? binding_.argument(result.parameter())
+                                    : context_.results[scalar.result()].address;
+    }
+    case v1::Scalar::kWorkspace:
+      return context_.workspace;
+    case v1::Scalar::SOURCE_NOT_SET:
+      break;
+  }
+  return 0;  // Only the workspace's size can be absent.
+}
+
+absl::StatusOr<size_t> PlanRunner::ByteCount(const v1::Scalar& scalar) const {
+  const int64_t bytes = Value(scalar);
+  if (bytes < 0) return Refuse(absl::StrCat("the plan asks for ", bytes, " bytes"));
+  return bytes;
+}
+
+absl::Status PlanRunner::Execute(const v1::Step& step) {
+  switch (step.kind_case()) {
+    case v1::Step::kCompute:
+      return Compute(step.compute());
+    case v1::Step::kCheck: {
+      if (Value(step.check().condition()) != 0) return absl::OkStatus();
+      const v1::Failure& failure = step.check().failure();
+      return Refuse(WithLocation(failure.message(), failure.location()));
+    }
+    case v1::Step::kLaunch:
+      return Launch(step.launch());
+    case v1::Step::kCopy: {
+      KILN_ASSIGN_OR_RETURN(const size_t bytes, ByteCount(step.copy().bytes()));
+      if (bytes == 0) return absl::OkStatus();
+      return context_.device->Copy(Value(step.copy().destination()), Value(step.copy().source()),
+                                   bytes, context_.stream);
+    }
+    case v1::Step::kClear: {
+      KILN_ASSIGN_OR_RETURN(const size_t bytes, ByteCount(step.clear().bytes()));
+      if (bytes == 0) return absl::OkStatus();
+      return context_.device->Clear(Value(step.clear().destination()), bytes, context_.stream);
+    }
+    case v1::Step::kRead: {
+      const DeviceAddress source = Value(step.read().source());
+      int64_t& variable = variables_[step.read().variable()] = 0;
+      const auto bytes = std::as_writable_bytes(std::span(&variable, 1));
+      return context_.device->CopyToHost(bytes.first(step.read().bytes()), source, context_.stream);
+    }
+    case v1::Step::KIND_NOT_SET:
+      break;
+  }
+  return absl::InternalError("a step of unknown kind passed validation");
+}
+
+absl::Status PlanRunner::Compute(const v1::ComputeStep& step) {
+  const int64_t left = Value(step.left());
+  const int64_t right = Value(step.right());
+  const std::optional<int64_t> result = Apply(step.op(), left, right);
+  if (!result) {
+    return Refuse(absl::StrCat(FormatOperation(step.op(), absl::StrCat(left), absl::StrCat(right)),
+                               right == 0 ? " divides by zero" : " overflows 64 bits"));
+  }
+  variables_[step.variable()] = *result;
+  return absl::OkStatus();
+}
+
+absl::Status PlanRunner::Launch(const v1::LaunchStep& step) const {
+  std::array<int64_t, 3> grid = {1, 1, 1};
+  for (int axis = 0; axis < step.grid_size(); ++axis) grid[axis] = Value(step.grid(axis));
+  if (std::ranges::min(grid) == 0) return absl::OkStatus();
+
+  constexpr std::array<int64_t, 3> kMaxGrid = {0x7FFF'FFFF, 0xFFFF, 0xFFFF};
+  LaunchShape shape = {.dynamic_shared_bytes = step.dynamic_shared_bytes()};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (grid[axis] < 0 || grid[axis] > kMaxGrid[axis]) {
+      return Refuse(absl::StrFormat("a kernel needs %d blocks along %c, and CUDA allows 0 to %d",
+                                    grid[axis], "xyz"[axis], kMaxGrid[axis]));
+    }
+    shape.grid[axis] = grid[axis];
+  }
+  std::ranges::copy(step.block(), shape.block.begin());
+
+  absl::InlinedVector<uint64_t, 128> arguments;
+  for (const v1::Scalar& argument : step.arguments()) arguments.push_back(Value(argument));
+  return context_.kernels[step.kernel()]->Launch(shape, arguments, context_.stream);
+}
+
+absl::Status PlanRunner::Refuse(const std::string& reason) const {
+  return Invalid("@%s: %s%s", binding_.entry().name(), reason, binding_.ExplainAll());
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,96 @@
+#ifndef KILN_CLIENT_SIM_EXEC_LAUNCH_MEMORY_H_
+#define KILN_CLIENT_SIM_EXEC_LAUNCH_MEMORY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "client/sim/exec/memory.h"
+#include "client/sim/exec/ordering.h"
+#include "client/sim/exec/shadow.h"
+#include "client/sim/exec/warp.h"
+#include "client/sim/program.h"
+#include "kiln/simulator.h"
+
+namespace kiln::sim {
+
+// One warp-wide access.
+struct Request {
+  Space space = Space::kGeneric;
+  AccessKind kind = AccessKind::kRead;
+  bool reads = false;  // An atomic operation both reads and writes.
+  uint32_t bytes = 0;  // For each lane: a power of two, at most 16.
+  LaneMask lanes = 0;
+  PerLane<uint64_t> addresses;  // Within `space`. Resolve makes them generic.
+  PerLane<std::byte*> data;     // Resolve fills this in.
+};
+
+// All the memory that one launch sees, with every check and every counter.
+class LaunchMemory {
+ public:
+  LaunchMemory(const Program& program, const LaunchShape& shape, GlobalMemory& global,
+               LaunchStats& stats);
+
+  // Call once, before anything else.
+  absl::Status Allocate();
+  void StartBlock();
+
+  // Checks and counts a request, and finds its bytes, which the caller then reads or writes. On a
+  // fault, tells the warp and returns false.
+  bool Resolve(const Instruction& instruction, Warp& warp, Request& request);
+
+  Ordering& ordering() { return ordering_; }
+
+  static Space SpaceOf(uint64_t generic_address) {
+    const uint64_t window = generic_address & ~LowBits(32);
+    if (window == kSharedWindow) return Space::kShared;
+    return window == kLocalWindow ? Space::kLocal : Space::kGlobal;
+  }
+
+ private:
+  // The variables of the shared or the local space, packed.
+  struct Frame {
+    Frame(std::vector<Variable> declared, uint32_t dynamic_bytes);
+
+    // The position in one copy of the frame, or -1.
+    int64_t Find(uint64_t address, uint32_t size) const;
+    std::string ExplainMiss(uint64_t address) const;
+
+    std::vector<Variable> variables;
+    std::vector<uint64_t> offsets;
+    uint64_t bytes = 0;
+    Storage storage;
+  };
+
+  struct Place {
+    Storage* storage = nullptr;  // Null if there is nothing at the address.
+    uint64_t offset = 0;
+  };
+
+  Place Locate(const Request& request, Space space, uint64_t address, uint32_t thread);
+  static std::string Describe(const Request& request, Space space, uint64_t address,
+                              absl::string_view fault);
+  std::string ExplainMiss(const Request& request, Space space, uint64_t address);
+  std::string ExplainConflict(Stamp earlier, Stamp later) const;
+  void CountGlobal(const Request& request, LaneMask lanes);
+  void CountShared(const Request& request, LaneMask lanes);
+
+  const Program& program_;
+  const LaunchShape& shape_;
+  const uint32_t threads_;
+  GlobalMemory& global_;
+  LaunchStats& stats_;
+  Frame shared_;
+  Frame local_;  // Its storage has a copy for each thread.
+  bool local_used_ = false;
+  Ordering ordering_;
+  Shadow global_shadow_{ordering_};
+  Shadow shared_shadow_{ordering_};
+};
+
+}  // namespace kiln::sim
+
+#endif  // KILN_CLIENT_SIM_EXEC_LAUNCH_MEMORY_H_

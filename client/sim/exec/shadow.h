@@ -1,0 +1,72 @@
+#ifndef KILN_CLIENT_SIM_EXEC_SHADOW_H_
+#define KILN_CLIENT_SIM_EXEC_SHADOW_H_
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "client/sim/exec/ordering.h"
+
+namespace kiln::sim {
+
+inline constexpr uint64_t kSectorBytes = 32;
+
+// Remembers the accesses of one launch to one memory space, to the byte, and finds the races.
+class Shadow {
+ public:
+  explicit Shadow(const Ordering& ordering) : ordering_(ordering) {}
+
+  // Forgets all accesses so far.
+  void Reset() { horizon_ = ordering_.now(); }
+
+  // Notes an aligned access of at most 16 bytes. Returns an earlier one that conflicts, or null.
+  const Stamp* Record(uint64_t address, uint32_t bytes, Stamp access);
+
+  // Notes that a sector was read or written. Returns whether that is the first time.
+  bool TouchSector(uint64_t address, bool write) {
+    uint64_t& touched = PageAt(address).sectors[write ? 1 : 0];
+    const uint64_t bit = uint64_t{1} << (address % kPageBytes / kSectorBytes);
+    const bool first = (touched & bit) == 0;
+    touched |= bit;
+    return first;
+  }
+
+ private:
+  static constexpr uint64_t kPageBytes = 64 * kSectorBytes;
+
+  // Reads and atomics can be many at once. Two of them are enough to find a conflict with any: the
+  // latest, and the one that is farthest from it.
+  struct Cell {
+    Stamp write;
+    Stamp latest;
+    Stamp farthest;
+  };
+
+  // A cell covers as many bytes as the page's narrowest access so far.
+  struct Page {
+    int cell_shift = 0;
+    std::vector<Cell> cells;
+    uint64_t sectors[2] = {};  // Read, and written.
+  };
+
+  Page& PageAt(uint64_t address) {
+    if (address / kPageBytes != cached_number_) {
+      cached_number_ = address / kPageBytes;
+      cached_page_ = &pages_[cached_number_];
+    }
+    return *cached_page_;
+  }
+
+  static void Refine(Page& page, int cell_shift);
+  const Stamp* Update(Cell& cell, Stamp access) const;
+
+  const Ordering& ordering_;
+  uint32_t horizon_ = 1;  // Older stamps count as none.
+  std::unordered_map<uint64_t, Page> pages_;
+  uint64_t cached_number_ = ~uint64_t{0};
+  Page* cached_page_ = nullptr;
+};
+
+}  // namespace kiln::sim
+
+#endif  // KILN_CLIENT_SIM_EXEC_SHADOW_H_

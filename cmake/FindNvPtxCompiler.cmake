@@ -17,5 +17,7 @@ if(NvPtxCompiler_FOUND AND NOT TARGET NvPtxCompiler::NvPtxCompiler)
   set_target_properties(NvPtxCompiler::NvPtxCompiler PROPERTIES
     IMPORTED_LOCATION "${NvPtxCompiler_LIBRARY}"
     INTERFACE_INCLUDE_DIRECTORIES "${NvPtxCompiler_INCLUDE_DIR}"
+    # It sets itself up from .ctors sections, which mold and lld do not run: it would crash on use.
+    INTERFACE_LINK_OPTIONS -fuse-ld=bfd
     INTERFACE_LINK_LIBRARIES Threads::Threads)
 endif()

@@ -35,6 +35,6 @@ kiln_library(kiln_host
   PRIVATE_DEPS absl::cleanup)
 
 kiln_library(kiln_client
-  SOURCES client.cc local_daemon.cc
+  SOURCES builder.cc client.cc local_daemon.cc
   DEPS kiln_proto kiln_support absl::time
-  PRIVATE_DEPS kiln_host kiln_proto_grpc absl::cleanup absl::function_ref Threads::Threads)
+  PRIVATE_DEPS kiln_host kiln_proto_grpc absl::cleanup absl::flat_hash_map absl::function_ref Threads::Threads)

@@ -64,13 +64,13 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
   return address;
 }
 
-bool Address::IsLocal() const {
+bool Address::IsLoopback() const {
   if (is_unix()) return true;
   if (in_addr v4; inet_pton(AF_INET, host.c_str(), &v4) == 1) {
-    return v4.s_addr == INADDR_ANY || ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+    return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
   }
   if (in6_addr v6; inet_pton(AF_INET6, host.c_str(), &v6) == 1) {
-    return IN6_IS_ADDR_LOOPBACK(&v6) || IN6_IS_ADDR_UNSPECIFIED(&v6) ||
+    return IN6_IS_ADDR_LOOPBACK(&v6) ||
            (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == IN_LOOPBACKNET);
   }
   return absl::EqualsIgnoreCase(host, "localhost") || absl::EndsWithIgnoreCase(host, ".localhost");

@@ -15,8 +15,8 @@ struct Address {
   static absl::StatusOr<Address> Parse(absl::string_view text);
 
   bool is_unix() const { return !path.empty(); }
-  // Whether it can only mean this machine.
-  bool IsLocal() const;
+  // Whether only this machine can reach it. A Unix socket counts.
+  bool IsLoopback() const;
   // As Parse reads it.
   std::string ToString() const;
   // The same, with the escapes that gRPC expects in a path.
@@ -27,7 +27,7 @@ struct Address {
   int port = 0;
 };
 
-// Whether a process is listening on the Unix socket at `path`.
+// Whether a process is listening on the Unix socket at `path`. If not, errno says why.
 bool IsListening(const std::string& path);
 
 }  // namespace kiln::internal

@@ -40,7 +40,7 @@ std::unique_ptr<Stub> NewStub(const internal::Address& address, absl::Duration c
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // A new channel must not inherit the backoff of one that failed.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  if (address.IsLocal()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (address.IsLoopback()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (address.is_unix()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
   const std::string target = (address.is_unix() ? "" : "dns:///") + address.ToGrpcString();
   return v1::Compiler::NewStub(

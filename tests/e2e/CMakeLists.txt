@@ -1,0 +1,15 @@
+# The benchmarks use this too.
+kiln_library(kiln_process_harness
+  SOURCES process.cc raw_channel.cc
+  DEPS kiln_client kiln_host absl::function_ref
+  PRIVATE_DEPS gRPC::grpc++)
+
+if(NOT TARGET kilnd)
+  return()
+endif()
+
+kiln_test(e2e_test
+  SOURCES compile_test.cc fixtures.cc lifecycle_test.cc local_daemon_test.cc
+  DEPS kiln_process_harness
+  LABELS e2e)
+add_dependencies(e2e_test kilnd)

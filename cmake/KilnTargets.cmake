@@ -26,7 +26,8 @@ function(kiln_program name)
 endfunction()
 
 # kiln_test(NAME SOURCES ... [DEPS ...] [LABELS ...]) is one GoogleTest program and one CTest test.
-# It runs in the source root, and finds the programs in $KILN_BIN_DIR.
+# It runs in the source root, and finds the programs in $KILN_BIN_DIR. The target LABEL_tests
+# builds the tests that have a label.
 function(kiln_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS;LABELS")
   kiln_program(${name} SOURCES ${arg_SOURCES} DEPS ${arg_DEPS} GTest::gmock GTest::gtest_main)
@@ -38,6 +39,12 @@ function(kiln_test name)
     LABELS "${arg_LABELS}"
     ENVIRONMENT "KILN_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
     TIMEOUT 600)
+  foreach(label IN LISTS arg_LABELS)
+    if(NOT TARGET ${label}_tests)
+      add_custom_target(${label}_tests)
+    endif()
+    add_dependencies(${label}_tests ${name})
+  endforeach()
 endfunction()
 
 # kiln_proto_library(NAME [GRPC] ROOT dir PROTOS relative/paths...)

@@ -1,0 +1,110 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy on all C++ sources, or on those under some paths.
+
+Most of clang-tidy's time goes to the headers of the standard library, Protobuf and gRPC, so the
+sources of a target are checked together, in unity files. The build must have run first: sources
+include generated headers.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCES_PER_UNIT = 24
+
+# One fault for the matchers and one for the static analyzer.
+PLANTED = "int Planted() {\n  int* nowhere = 0;\n  return *nowhere;\n}\n"
+PLANTED_CHECKS = ("modernize-use-nullptr", "clang-analyzer-core.NullDereference")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    flags: tuple[str, ...]
+
+
+def tracked_sources(paths: list[str]) -> set[Path]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "--", *paths]
+    names = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    return {ROOT / name for name in names if name.endswith(".cc")}
+
+
+def group_by_target(build: Path, sources: set[Path]) -> dict[Target, list[Path]]:
+    groups = defaultdict(list)
+    left = set(sources)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        if source in left:
+            left.remove(source)
+            # COMPILER FLAGS... -o FOLDER/TARGET.dir/OBJECT -c SOURCE
+            _, *flags, _, output, _, _ = shlex.split(entry["command"])
+            name = Path(output.partition(".dir/")[0]).name
+            groups[Target(name, tuple(flags))].append(source)
+    if left:
+        sys.exit(f"no target compiles {', '.join(map(str, sorted(left)))}")
+    return groups
+
+
+def tidy(sources: list[Path], flags: tuple[str, ...]) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        # The analyzer enters included .cc files only if the main file has this word in its name.
+        unit = Path(folder, "UnifiedSource.cc")
+        unit.write_text("".join(f'#include "{source}"  // NOLINT\n' for source in sources))
+        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(unit)]
+        # Compiler warnings are GCC's job, and clang does not know all of its flags.
+        command += ["--", *(flag for flag in flags if not flag.startswith("-W"))]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def check_that_findings_are_reported() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "core", "planted.cc")
+        source.parent.mkdir()
+        source.write_text(PLANTED)
+        done = tidy([source], ("-std=c++20",))
+    if done.returncode == 0 or not all(check in done.stdout for check in PLANTED_CHECKS):
+        sys.exit(f"clang-tidy missed a planted fault:\n{done.stdout}{done.stderr}")
+
+
+def check_unit(target: Target, sources: list[Path]) -> bool:
+    started = time.monotonic()
+    done = tidy(sources, target.flags)
+    findings = done.stdout + done.stderr if done.returncode else ""
+    seconds = time.monotonic() - started
+    print(f"{findings}{target.name}: {len(sources)} files in {seconds:.0f} s", flush=True)
+    return done.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a build folder that is not a unity build")
+    parser.add_argument("paths", nargs="*", help="files or folders, relative to the source root")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+
+    check_that_findings_are_reported()
+    units = [
+        (target, sources[start : start + SOURCES_PER_UNIT])
+        for target, sources in group_by_target(options.build, tracked_sources(options.paths)).items()
+        for start in range(0, len(sources), SOURCES_PER_UNIT)
+    ]
+    if not units:
+        sys.exit("there are no C++ sources there")
+    units.sort(key=lambda unit: -len(unit[1]))
+    with ThreadPoolExecutor(options.jobs) as pool:
+        passed = list(pool.map(lambda unit: check_unit(*unit), units))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

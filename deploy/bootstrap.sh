@@ -1,0 +1,136 @@
+#!/usr/bin/env bash
+# Installs what building and testing Kiln needs on Debian 12, and does nothing if it is all there.
+#
+# usage: deploy/bootstrap.sh [--lint] [--pinned-cuda]
+#   --lint          also install the linters that .ci/run uses
+#   --pinned-cuda   fetch all of CUDA 13.0, even if a toolkit is installed
+#
+# What is not a Debian package goes to .deps/, or to $KILN_DEPS_DIR.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+deps=$(realpath -m "${KILN_DEPS_DIR:-$root/.deps}")
+python=/usr/bin/python3
+
+packages=(
+  binutils ca-certificates ccache cmake g++ make mold ninja-build patchelf pkg-config xz-utils
+  libabsl-dev libc-ares-dev libcli11-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev
+  libre2-dev libspdlog-dev libssl-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+  zlib1g-dev python3 python3-numpy python3-venv
+)
+lint_packages=(clang-format-19 clang-tidy-19 git shellcheck)
+
+say() { echo "bootstrap: $*" >&2; }
+die() { say "error: $*"; exit 1; }
+
+install_packages() {
+  command -v dpkg-query >/dev/null || die "this script is for Debian; docs/building.md lists what Kiln needs"
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing ${missing[*]}"
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  # One broken third-party source must not stop an install that needs none of it.
+  "${apt[@]}" update || say "apt-get update failed; trying the package lists at hand"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null
+}
+
+pip_install() {
+  if [[ ! -x $deps/venv/bin/pip ]]; then
+    "$python" -m venv --clear "$deps/venv"
+  fi
+  "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary=:all: "$@"
+}
+
+# Prints the folder of the toolkit that CMake would find, if there is one.
+installed_toolkit() {
+  local nvcc
+  for nvcc in "${CUDAToolkit_ROOT:+$CUDAToolkit_ROOT/bin/nvcc}" "$(command -v nvcc || true)" \
+    "${CUDA_PATH:+$CUDA_PATH/bin/nvcc}" /usr/local/cuda/bin/nvcc; do
+    if [[ -x $nvcc ]]; then
+      dirname "$(dirname "$(realpath "$nvcc")")"
+      return
+    fi
+  done
+}
+
+has_library() { [[ -e $1/lib64/$2 || -e $1/lib/$2 ]]; }
+
+# Prints what to fetch: "nothing", "assembler" or "all".
+missing_cuda() {
+  local toolkit release
+  toolkit=$(installed_toolkit)
+  if [[ -z $toolkit || ! -e $toolkit/include/cuda.h || ! -x $toolkit/nvvm/bin/cicc ]] ||
+    ! has_library "$toolkit" libcudart.so; then
+    echo all
+    return
+  fi
+  release=$("$toolkit/bin/nvcc" --version | sed -n 's/.*release \([0-9]*\.[0-9]*\).*/\1/p') || true
+  if [[ $release == 13.* && -e $toolkit/include/nvPTXCompiler.h ]] &&
+    has_library "$toolkit" libnvptxcompiler_static.a; then
+    echo nothing
+  elif [[ $release == 13.0 ]]; then
+    echo assembler
+  else
+    echo all # The pinned assembler would refuse the PTX of a newer nvcc.
+  fi
+}
+
+fetch_cuda() {
+  local requirements pattern='^nvidia-'
+  [[ $1 == assembler ]] && pattern='^nvidia-nvptxcompiler=='
+  requirements=$(grep "$pattern" "$root/deploy/cuda-requirements.txt")
+  if [[ -e $deps/cuda/requirements.txt ]] && ! grep -qvxFf "$deps/cuda/requirements.txt" <<<"$requirements"; then
+    return 0
+  fi
+
+  say "fetching NVIDIA's $(cut -d' ' -f1 <<<"$requirements" | xargs) into $deps/cuda"
+  # Aside at first, so that an interrupted download is never taken for a whole one.
+  local staging=$deps/cuda.partial cuda=$deps/cuda.partial/nvidia/cu13
+  rm -rf "$staging"
+  pip_install --no-deps --require-hashes --target "$staging" -r /dev/stdin <<<"$requirements"
+  if [[ $1 == all ]]; then
+    # A wheel cannot hold the links that nvcc and CMake look for.
+    ln -s lib "$cuda/lib64"
+    ln -s libcudart.so.13 "$cuda/lib/libcudart.so"
+  fi
+  cp "$staging"/nvidia_nvptxcompiler-*.dist-info/licenses/License.txt "$cuda/"
+  echo "$requirements" >"$cuda/requirements.txt"
+  rm -rf "$deps/cuda"
+  mv "$cuda" "$deps/cuda"
+  rm -rf "$staging"
+}
+
+install_linters() {
+  cmp -s "$root/.ci/lint-requirements.txt" "$deps/venv/lint-requirements.txt" && return 0
+  say "installing buf, mypy and ruff into $deps/venv"
+  pip_install -r "$root/.ci/lint-requirements.txt"
+  cp "$root/.ci/lint-requirements.txt" "$deps/venv/"
+}
+
+lint=false cuda=
+for argument in "$@"; do
+  case $argument in
+    --lint) lint=true packages+=("${lint_packages[@]}") ;;
+    --pinned-cuda) cuda=all ;;
+    *)
+      sed -n '2,/^set /s/^# \?//p' "${BASH_SOURCE[0]}" >&2
+      [[ $argument == -h || $argument == --help ]] && exit 0
+      exit 2
+      ;;
+  esac
+done
+
+install_packages "${packages[@]}"
+mkdir -p "$deps"
+exec 9>"$deps/lock"
+flock 9
+cuda=${cuda:-$(missing_cuda)}
+if [[ $cuda != nothing ]]; then fetch_cuda "$cuda"; fi
+if $lint; then install_linters; fi

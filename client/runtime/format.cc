@@ -52,6 +52,11 @@ std::string FormatFact(const v1::EntryPoint& entry, const v1::Fact& fact) {
                       FormatExtent(entry, fact.right()));
 }
 
+const char* AccessName(v1::Access access) {
+  if (access == v1::ACCESS_INOUT) return "inout";
+  return access == v1::ACCESS_OUT ? "out" : "in";
+}
+
 std::string FormatOperation(v1::ScalarOperator op, const std::string& left,
                             const std::string& right) {
   constexpr const char* kSigns[] = {"?", "+", "-", "*", "/", "%", "min", "max", "==", "<="};

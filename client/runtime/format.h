@@ -14,6 +14,9 @@ std::string FormatExtent(const v1::EntryPoint& entry, uint32_t extent);
 std::string FormatType(const v1::EntryPoint& entry, const v1::Type& type);
 std::string FormatFact(const v1::EntryPoint& entry, const v1::Fact& fact);
 
+// "in", "inout" or "out".
+const char* AccessName(v1::Access access);
+
 // Such as "a + b" or "min(a, b)".
 std::string FormatOperation(v1::ScalarOperator op, const std::string& left,
                             const std::string& right);

@@ -1,0 +1,69 @@
+// The commands of `kiln`, each in a file of its own. main.cc fills in their flags.
+
+#ifndef KILN_CLIENT_CLI_COMMANDS_H_
+#define KILN_CLIENT_CLI_COMMANDS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/io/exit_code.h"
+
+namespace kiln::cli {
+
+struct ServiceFlags {
+  std::string server;
+  std::optional<double> timeout_seconds;
+};
+
+struct SourceFlags {
+  std::string file;
+  std::string source_root = ".";
+  std::string diagnostics = "text";
+};
+
+struct CompileFlags {
+  SourceFlags source;
+  ServiceFlags service;
+  std::vector<std::string> archs;
+  std::vector<std::string> entries;
+  std::string output;
+  bool fast_math = false;
+  bool remarks = false;
+  bool verify_each_pass = false;
+};
+io::ExitCode Compile(const CompileFlags& flags);
+
+struct VerifyFlags {
+  SourceFlags source;
+  ServiceFlags service;
+};
+io::ExitCode Verify(const VerifyFlags& flags);
+
+struct InspectFlags {
+  std::string artifact;
+  bool json = false;
+  std::optional<std::string> extract;
+};
+io::ExitCode Inspect(const InspectFlags& flags);
+
+struct RunFlags {
+  std::string artifact;
+  std::string device;
+  std::string inputs;
+  std::string outputs;
+  std::string entry;
+  std::string arch;
+  std::optional<std::string> stats;
+};
+io::ExitCode Run(const RunFlags& flags);
+
+struct InfoFlags {
+  ServiceFlags service;
+  bool json = false;
+};
+io::ExitCode Info(const InfoFlags& flags);
+
+}  // namespace kiln::cli
+
+#endif  // KILN_CLIENT_CLI_COMMANDS_H_

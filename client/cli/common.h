@@ -1,0 +1,47 @@
+// What several commands share.
+
+#ifndef KILN_CLIENT_CLI_COMMON_H_
+#define KILN_CLIENT_CLI_COMMON_H_
+
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/cli/commands.h"
+#include "client/io/diagnostics.h"
+#include "client/io/exit_code.h"
+#include "kiln/client.h"
+
+namespace kiln::cli {
+
+// Prints the failure and returns `code`.
+io::ExitCode Fail(io::ExitCode code, const absl::Status& status);
+
+// For a call to the service that failed.
+io::ExitCode FailCall(const absl::Status& status);
+
+// Writes to stdout, and fails if that is full or closed.
+io::ExitCode Print(const std::string& text);
+
+// Prints the diagnostics, and returns whether they reject the program.
+io::ExitCode Report(const io::Diagnostics& diagnostics, const io::Source& source,
+                    const SourceFlags& flags);
+
+absl::StatusOr<Client> Connect(const ServiceFlags& flags);
+
+// The timeout counts from now.
+CallOptions CallOptionsFor(const ServiceFlags& flags);
+
+// Refuses an output that would replace one of the command's other files.
+absl::Status CheckOutput(const std::string& output, std::span<const std::string> others);
+
+// In Protobuf's JSON mapping, with the field names of the .proto files.
+absl::StatusOr<std::string> MessageAsJson(const google::protobuf::Message& message);
+
+// An entry point may be named with its "@" or without.
+std::string EntryName(const std::string& flag);
+
+}  // namespace kiln::cli
+
+#endif  // KILN_CLIENT_CLI_COMMON_H_

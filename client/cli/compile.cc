@@ -1,0 +1,44 @@
+#include "client/cli/commands.h"
+#include "client/cli/common.h"
+#include "client/io/file.h"
+#include "client/io/source.h"
+#include "client/io/terminal.h"
+#include "kiln/artifact.h"
+
+namespace kiln::cli {
+namespace {
+
+v1::CompileRequest MakeRequest(const CompileFlags& flags, const io::Source& source) {
+  v1::CompileRequest request;
+  *request.mutable_program() = source.program;
+  for (const std::string& arch : flags.archs) request.add_targets(io::Printable(arch));
+  for (const std::string& entry : flags.entries) request.add_entry_points(EntryName(entry));
+  // Empty options would make this differ from the same request of a client that sets none.
+  if (flags.fast_math) request.mutable_options()->set_fast_math(true);
+  if (flags.remarks) request.mutable_options()->set_remarks(true);
+  if (flags.verify_each_pass) request.mutable_options()->set_verify_each_pass(true);
+  return request;
+}
+
+}  // namespace
+
+io::ExitCode Compile(const CompileFlags& flags) {
+  const absl::Status usage = CheckOutput(flags.output, {&flags.source.file, 1});
+  if (!usage.ok()) return Fail(io::kExitUsage, usage);
+  const absl::StatusOr<Client> client = Connect(flags.service);
+  if (!client.ok()) return Fail(io::kExitUsage, client.status());
+  const auto source = io::LoadSource(flags.source.file, flags.source.source_root);
+  if (!source.ok()) return Fail(io::kExitRejected, source.status());
+
+  const auto response = client->Compile(MakeRequest(flags, *source), CallOptionsFor(flags.service));
+  if (!response.ok()) return FailCall(response.status());
+  const io::ExitCode verdict = Report(response->diagnostics(), *source, flags.source);
+  if (verdict != io::kExitDone) return verdict;
+
+  const absl::StatusOr<std::string> file = EncodeArtifact(response->artifact());
+  if (!file.ok()) return Fail(io::kExitServiceFailed, file.status());
+  const absl::Status written = io::WriteFile(flags.output, *file);
+  return written.ok() ? io::kExitDone : Fail(io::kExitRejected, written);
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,88 @@
+#include <nlohmann/json.hpp>
+
+#include "client/cli/common.h"
+#include "client/cli/inspect.h"
+#include "client/io/tensor.h"
+#include "client/runtime/format.h"
+#include "client/support/status_macros.h"
+
+namespace kiln::cli {
+namespace {
+
+using nlohmann::json;
+
+json TypeAsJson(const v1::EntryPoint& entry, const v1::Type& type) {
+  json shape = json::array();
+  for (const uint32_t position : type.extents()) {
+    const v1::Extent& extent = entry.extents(position);
+    shape.push_back(extent.has_constant() ? json(extent.constant())
+                                          : json(runtime::FormatExtent(entry, position)));
+  }
+  return {{"dtype", io::DtypeName(type.dtype())}, {"shape", shape}};
+}
+
+json EntryAsJson(const v1::EntryPoint& entry) {
+  json parameters = json::array();
+  for (const v1::EntryParameter& parameter : entry.parameters()) {
+    json& item = parameters.emplace_back(TypeAsJson(entry, parameter.type()));
+    item["name"] = parameter.name();
+    item["access"] = runtime::AccessName(parameter.access());
+    item["by_value"] = parameter.by_value();
+    item["unaligned"] = parameter.unaligned();
+  }
+  json results = json::array();
+  for (const v1::EntryResult& result : entry.results()) {
+    json& item = results.emplace_back(TypeAsJson(entry, result.type()));
+    if (result.has_parameter()) item["parameter"] = entry.parameters(result.parameter()).name();
+  }
+  json symbols = json::array();
+  for (const v1::Symbol& symbol : entry.symbols()) symbols.push_back(symbol.name());
+  json assumptions = json::array();
+  for (const v1::Fact& fact : entry.assumptions()) {
+    assumptions.push_back(runtime::FormatFact(entry, fact));
+  }
+  return {{"name", entry.name()},
+          {"parameters", parameters},
+          {"results", results},
+          {"symbols", symbols},
+          {"assumptions", assumptions}};
+}
+
+absl::StatusOr<json> TargetAsJson(const v1::TargetCode& target) {
+  json kernels = json::array();
+  for (const v1::Kernel& kernel : target.kernels()) {
+    const v1::KernelBinary& binary = kernel.binary();
+    kernels.push_back({{"name", kernel.name()},
+                       {"registers", binary.registers()},
+                       {"spill_bytes", binary.spill_bytes()},
+                       {"shared_bytes", binary.shared_bytes()},
+                       {"stack_bytes", binary.stack_bytes()},
+                       {"cubin_bytes", binary.cubin().size()}});
+  }
+  json plans = json::array();
+  for (const v1::Plan& plan : target.plans()) {
+    KILN_ASSIGN_OR_RETURN(const std::string text, MessageAsJson(plan));
+    plans.push_back(json::parse(text, nullptr, /*allow_exceptions=*/false));
+  }
+  return json{{"arch", target.arch()},
+              {"min_driver_version", target.min_driver_version()},
+              {"kernels", kernels},
+              {"plans", plans}};
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ArtifactAsJson(const v1::Artifact& artifact) {
+  json document = {{"format_version", artifact.format_version()},
+                   {"compiler_version", artifact.compiler_version()},
+                   {"cuda_version", artifact.cuda_version()}};
+  for (const v1::EntryPoint& entry : artifact.entry_points()) {
+    document["entry_points"].push_back(EntryAsJson(entry));
+  }
+  for (const v1::TargetCode& target : artifact.targets()) {
+    KILN_ASSIGN_OR_RETURN(document["targets"].emplace_back(), TargetAsJson(target));
+  }
+  return document.dump(2, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,140 @@
+// The command line of `kiln`. docs/command-lines.md is its manual.
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <exception>
+#include <new>
+
+#include "absl/strings/numbers.h"
+#include "client/cli/commands.h"
+#include "client/cli/common.h"
+
+namespace kiln::cli {
+namespace {
+
+std::string CheckSeconds(const std::string& text) {
+  double seconds = 0;
+  const bool valid = absl::SimpleAtod(text, &seconds) && std::isfinite(seconds) && seconds > 0;
+  return valid ? "" : "it must be a number of seconds above 0";
+}
+
+std::string CheckNotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
+template <typename Value>
+CLI::Option* AddValue(CLI::App& command, const char* flag, const char* placeholder, Value& value,
+                      const char* help) {
+  return command.add_option(flag, value, help)
+      ->type_name(placeholder)
+      ->allow_extra_args(false)
+      ->check(CheckNotEmpty);
+}
+
+void AddServiceFlags(CLI::App& command, ServiceFlags& flags) {
+  AddValue(command, "--server", "ADDR", flags.server,
+           "HOST:PORT or unix:PATH; by default $KILN_SERVER, or a daemon that starts by itself");
+  AddValue(command, "--timeout", "SECONDS", flags.timeout_seconds, "Give up after this long")
+      ->check(CheckSeconds);
+}
+
+void AddSourceFlags(CLI::App& command, SourceFlags& flags) {
+  AddValue(command, "FILE", "", flags.file, "A .kir or .kirb program")->required();
+  AddValue(command, "--source-root", "DIR", flags.source_root,
+           "The folder that paths are relative to; by default the current one");
+  AddValue(command, "--diagnostics", "FORM", flags.diagnostics, "Text on stderr or JSON on stdout")
+      ->check(CLI::IsMember({"text", "json"}));
+}
+
+void AddFlags(CLI::App& command, CompileFlags& flags) {
+  AddValue(command, "--arch", "ARCH[,ARCH]", flags.archs, "Targets, such as sm_90")
+      ->delimiter(',')
+      ->required();
+  AddValue(command, "-o,--output", "FILE", flags.output, "The .kiln file to write")->required();
+  AddValue(command, "--entry", "NAME", flags.entries,
+           "A function to compile; by default each that no other calls");
+  command.add_flag("--fast-math", flags.fast_math, "Trade the last bits of results for speed");
+  command.add_flag("--remarks", flags.remarks, "Say how the program was cut into kernels, and why");
+  command.add_flag("--verify-each-pass", flags.verify_each_pass,
+                   "Verify the IR around every pass, to find a fault in the compiler");
+  AddSourceFlags(command, flags.source);
+  AddServiceFlags(command, flags.service);
+}
+
+void AddFlags(CLI::App& command, VerifyFlags& flags) {
+  AddSourceFlags(command, flags.source);
+  AddServiceFlags(command, flags.service);
+}
+
+void AddFlags(CLI::App& command, InspectFlags& flags) {
+  AddValue(command, "FILE", "", flags.artifact, "A .kiln file")->required();
+  command.add_flag("--json", flags.json, "Print JSON");
+  AddValue(command, "--extract", "DIR", flags.extract, "Also write each cubin and its PTX here");
+}
+
+void AddFlags(CLI::App& command, RunFlags& flags) {
+  AddValue(command, "FILE", "", flags.artifact, "A .kiln file")->required();
+  AddValue(command, "--device", "DEVICE", flags.device, "The simulator or a GPU")
+      ->check(CLI::IsMember({"sim", "cuda"}))
+      ->required();
+  AddValue(command, "--inputs", "FILE", flags.inputs, "Safetensors, named after the parameters")
+      ->required();
+  AddValue(command, "--outputs", "FILE", flags.outputs, "Safetensors to write, named 0, 1, ...")
+      ->required();
+  AddValue(command, "--entry", "NAME", flags.entry, "The function to run, if there are several");
+  AddValue(command, "--arch", "ARCH", flags.arch,
+           "The target to run; by default the best for the GPU, or the first");
+  AddValue(command, "--stats", "FILE", flags.stats, "Write the simulator's counts as JSON");
+}
+
+void AddFlags(CLI::App& command, InfoFlags& flags) {
+  command.add_flag("--json", flags.json, "Print JSON");
+  AddServiceFlags(command, flags.service);
+}
+
+template <typename Flags>
+void AddCommand(CLI::App& app, const char* name, const char* help,
+                io::ExitCode (*run)(const Flags&), io::ExitCode& exit_code) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App* command = app.add_subcommand(name, help);
+  AddFlags(*command, *flags);
+  command->callback([flags, run, &exit_code] { exit_code = run(*flags); });
+}
+
+io::ExitCode Main(int argc, char** argv) {
+  CLI::App app("Compiles tensor programs to CUDA binaries, and runs them.", "kiln");
+  app.set_version_flag("--version", "kiln " KILN_VERSION);
+  app.footer(
+      "Exit status: 0 done; 1 input rejected; 2 wrong usage; 3 the service or device failed.");
+  app.require_subcommand(0, 1);
+  io::ExitCode exit_code = io::kExitUsage;
+  AddCommand(app, "compile", "Compile a program to a .kiln file", Compile, exit_code);
+  AddCommand(app, "verify", "Check a program without compiling it", Verify, exit_code);
+  AddCommand(app, "inspect", "Show what a .kiln file holds", Inspect, exit_code);
+  AddCommand(app, "run", "Run a .kiln file on the simulator or a GPU", Run, exit_code);
+  AddCommand(app, "info", "Describe the service", Info, exit_code);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return io::kExitDone;
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    const std::string command = commands.empty() ? "" : commands.front()->get_name() + " ";
+    return Fail(io::kExitUsage, absl::InvalidArgumentError(std::string(error.what()) +
+                                                           "; see `kiln " + command + "--help`"));
+  }
+  if (app.get_subcommands().empty()) std::fputs(app.help().c_str(), stderr);
+  return exit_code;
+}
+
+}  // namespace
+}  // namespace kiln::cli
+
+int main(int argc, char** argv) {
+  try {
+    return kiln::cli::Main(argc, argv);
+  } catch (const std::bad_alloc&) {
+    return kiln::cli::Fail(kiln::io::kExitRejected, absl::ResourceExhaustedError("out of memory"));
+  } catch (const std::exception& error) {
+    return kiln::cli::Fail(kiln::io::kExitServiceFailed, absl::InternalError(error.what()));
+  }
+}

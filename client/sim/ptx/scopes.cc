@@ -42,6 +42,7 @@ void Scopes::Close(std::vector<Instruction>& code) {
   const Scope scope = std::move(stack_.back());
   stack_.pop_back();
   next_slot_ = scope.first_slot;
+  stack_.back().end_slot = std::max(stack_.back().end_slot, scope.end_slot);
   for (const auto& [name, position] : scope.branches) {
     if (const auto label = scope.labels.find(name); label != scope.labels.end()) {
       code[position].target = label->second;
@@ -55,12 +56,15 @@ void Scopes::Close(std::vector<Instruction>& code) {
 }
 
 Slot Scopes::Allocate(uint64_t count) {
+  // A loop can carry this register back through an inner scope that has already closed.
+  next_slot_ = std::max(next_slot_, stack_.back().end_slot);
   if (count > static_cast<uint64_t>(kMaxSlots - next_slot_)) {
     lexer_.Fail(absl::StrCat("more than ", kMaxSlots, " registers"));
     return kSinkSlot;
   }
   const Slot first = next_slot_;
   next_slot_ += static_cast<Slot>(count);
+  stack_.back().end_slot = next_slot_;
   program_.slot_count = std::max(program_.slot_count, next_slot_);
   return first;
 }

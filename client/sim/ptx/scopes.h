@@ -40,6 +40,7 @@ class Scopes {
  private:
   struct Scope {
     Slot first_slot = 0;
+    Slot end_slot = 0;  // Past all that it and its inner scopes have used.
     std::map<absl::string_view, Operand> names;
     std::map<absl::string_view, Operand> ranges;  // `value` is the count.
     std::map<absl::string_view, uint32_t> labels;

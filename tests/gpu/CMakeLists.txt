@@ -1,0 +1,20 @@
+# The runtime as the bundle carries it, and the one program that the GPU check adds to the three.
+add_library(kiln_runtime_shared SHARED
+  $<TARGET_OBJECTS:kiln_runtime> $<TARGET_OBJECTS:kiln_io> $<TARGET_OBJECTS:kiln_proto>)
+set_target_properties(kiln_runtime_shared PROPERTIES OUTPUT_NAME kiln_runtime LINKER_LANGUAGE CXX)
+target_include_directories(kiln_runtime_shared SYSTEM INTERFACE
+  $<TARGET_PROPERTY:kiln_proto,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(kiln_runtime_shared
+  PUBLIC kiln_device kiln_support protobuf::libprotobuf
+  PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+kiln_program(kiln-timer SOURCES timer.cc DEPS kiln_cuda_headers kiln_runtime_shared)
+set_target_properties(kiln-timer PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+
+add_library(kiln_mock_driver SHARED mock/mock_driver.cc)
+_kiln_common(kiln_mock_driver)
+target_link_libraries(kiln_mock_driver PRIVATE kiln_cuda_headers kiln_runtime kiln_sim)
+target_link_options(kiln_mock_driver PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/mock/exports.map")
+set_target_properties(kiln_mock_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/mock")

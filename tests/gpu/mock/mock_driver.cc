@@ -1,0 +1,322 @@
+#include "tests/gpu/mock/mock_driver.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "kiln/artifact.h"
+#include "kiln/simulator.h"
+
+// The program that loads this library has its own copy of the kiln.v1 messages, and Protobuf aborts
+// if both register. This library needs no reflection, so its copy stays unregistered.
+google::protobuf::internal::AddDescriptorsRunner::AddDescriptorsRunner(
+    const DescriptorTable* /*table*/) {}
+
+// NOLINTBEGIN(readability-identifier-naming): cuda.h chooses the names of types and parameters.
+
+struct CUctx_st {
+  int major;
+  int minor;
+};
+
+struct CUfunc_st {
+  kiln::test::MockDriver::Kernel source;
+  std::unique_ptr<kiln::LoadedKernel> loaded;
+  int max_dynamic_shared_bytes;
+};
+
+struct CUmod_st {
+  CUfunc_st function;
+};
+
+struct CUevent_st {
+  size_t time = 0;
+};
+
+namespace kiln::test {
+namespace {
+
+constexpr int kMaxSharedBytes = 227 << 10;
+
+CUctx_st primary_contexts[] = {{9, 0}, {8, 6}};
+thread_local std::vector<CUcontext> context_stack;
+std::mutex mutex;
+
+bool HasFault(std::string_view fault) {
+  const char* planted = std::getenv("KILN_MOCK_FAULT");
+  return planted != nullptr && planted == fault;
+}
+
+Simulator& Gpu() {
+  static Simulator* const simulator = Simulator::Create().release();
+  return *simulator;
+}
+
+MockDriver* NewDriver() {
+  auto* driver = new MockDriver;
+  std::ifstream command_line("/proc/self/cmdline");
+  for (std::string argument; std::getline(command_line, argument, '\0');) {
+    if (!argument.ends_with(".kiln")) continue;
+    const v1::Artifact artifact = ReadArtifact(argument).value_or(v1::Artifact());
+    for (const v1::TargetCode& target : artifact.targets()) {
+      for (const v1::Kernel& kernel : target.kernels()) {
+        driver->kernels.push_back({kernel.name(), kernel.ptx(), kernel.binary().cubin(),
+                                   static_cast<int>(kernel.binary().shared_bytes())});
+      }
+    }
+  }
+  return driver;
+}
+
+CUresult AsResult(const absl::Status& status) {
+  if (status.ok()) return CUDA_SUCCESS;
+  std::fprintf(stderr, "mock driver: %s\n", status.ToString().c_str());
+  return CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+CUresult InContext(const char* function, CUstream stream, const auto& body) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  const std::scoped_lock lock(mutex);
+  KilnMockDriver()->calls.push_back({function, stream});
+  return body();
+}
+
+CUresult Hold(int count) {
+  KilnMockDriver()->held += count;
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+CUresult Give(T* out, std::type_identity_t<T> value) {
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+std::vector<uint64_t> ArgumentsOf(const CUfunc_st& function, void** pointers) {
+  std::string_view header = function.source.ptx;
+  header.remove_prefix(header.find(".entry"));
+  header = header.substr(0, header.find(')'));
+  std::vector<uint64_t> arguments;
+  for (size_t at = 0; (at = header.find(".param", at + 1)) != std::string_view::npos;) {
+    arguments.push_back(*static_cast<uint64_t*>(pointers[arguments.size()]));
+  }
+  return arguments;
+}
+
+}  // namespace
+
+extern "C" {
+
+MockDriver* KilnMockDriver() {
+  static MockDriver* const driver = NewDriver();
+  return driver;
+}
+
+CUresult cuInit(unsigned /*Flags*/) {
+  return HasFault("no-gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* driverVersion) {
+  return Give(driverVersion, HasFault("old-driver") ? 12040 : 13000);
+}
+
+CUresult cuGetErrorName(CUresult error, const char** pStr) {
+  if (error == CUDA_ERROR_NO_DEVICE) return Give(pStr, "CUDA_ERROR_NO_DEVICE");
+  if (error == CUDA_ERROR_INVALID_IMAGE) return Give(pStr, "CUDA_ERROR_INVALID_IMAGE");
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult /*error*/, const char** pStr) {
+  return Give(pStr, "mock error");
+}
+
+CUresult cuDeviceGetCount(int* count) { return Give(count, std::size(primary_contexts)); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return Give(device, ordinal); }
+
+CUresult cuDeviceGetName(char* name, int len, CUdevice /*dev*/) {
+  std::snprintf(name, len, "Kiln mock driver");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) {
+  switch (attrib) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return Give(pi, primary_contexts[dev].major);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return Give(pi, primary_contexts[dev].minor);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return Give(pi, kMaxSharedBytes);
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      return Give(pi, 4096);
+    default:
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice dev) {
+  *pctx = &primary_contexts[dev];
+  const std::scoped_lock lock(mutex);
+  return Hold(1);
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*dev*/) {
+  const std::scoped_lock lock(mutex);
+  return Hold(-1);
+}
+
+CUresult cuCtxGetCurrent(CUcontext* pctx) {
+  return Give(pctx, context_stack.empty() ? nullptr : context_stack.back());
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return InContext(__func__, nullptr,
+                   [&] { return Give(device, context_stack.back() - primary_contexts); });
+}
+
+CUresult cuCtxPushCurrent(CUcontext ctx) {
+  context_stack.push_back(ctx);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* pctx) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *pctx = context_stack.back();
+  context_stack.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  return InContext(__func__, nullptr, [&] {
+    for (const MockDriver::Kernel& known : KilnMockDriver()->kernels) {
+      // Byte by byte, since the image's length is unknown.
+      const std::string& cubin = known.cubin;
+      if (std::mismatch(cubin.begin(), cubin.end(), static_cast<const char*>(image)).first !=
+          cubin.end()) {
+        continue;
+      }
+      v1::Kernel kernel;
+      kernel.set_name(known.name);
+      kernel.set_ptx(known.ptx);
+      auto loaded = Gpu().Load(kernel);
+      if (!loaded.ok()) return AsResult(loaded.status());
+      *module = new CUmod_st{{known, *std::move(loaded), (48 << 10) - known.shared_bytes}};
+      return Hold(1);
+    }
+    return CUDA_ERROR_INVALID_IMAGE;
+  });
+}
+
+CUresult cuModuleUnload(CUmodule hmod) {
+  return InContext(__func__, nullptr, [&] {
+    delete hmod;
+    return Hold(-1);
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char* name) {
+  return hmod->function.source.name == name ? Give(hfunc, &hmod->function) : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncGetAttribute(int* pi, CUfunction_attribute attrib, CUfunction hfunc) {
+  if (attrib != CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
+  return Give(pi, hfunc->source.shared_bytes);
+}
+
+CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
+  if (attrib != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+      value + hfunc->source.shared_bytes > kMaxSharedBytes) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  return InContext(__func__, nullptr,
+                   [&] { return Give(&hfunc->max_dynamic_shared_bytes, value); });
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void** kernelParams,
+                        void** /*extra*/) {
+  return InContext(__func__, hStream, [&] {
+    if (gridDimX == 0 || static_cast<int>(sharedMemBytes) > f->max_dynamic_shared_bytes) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    const LaunchShape shape = {
+        {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, sharedMemBytes};
+    return AsResult(f->loaded->Launch(shape, ArgumentsOf(*f, kernelParams), nullptr));
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize) {
+  return InContext(__func__, nullptr, [&] {
+    if (bytesize == 0) return CUDA_ERROR_INVALID_VALUE;
+    *dptr = Gpu().Allocate(bytesize).value_or(0);
+    return *dptr == 0 ? CUDA_ERROR_OUT_OF_MEMORY : Hold(1);
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr dptr) {
+  return InContext(__func__, nullptr,
+                   [&] { return Gpu().Free(dptr).ok() ? Hold(-1) : CUDA_ERROR_INVALID_VALUE; });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void* srcHost, size_t ByteCount,
+                           CUstream hStream) {
+  const std::span from(static_cast<const std::byte*>(srcHost), ByteCount);
+  return InContext(__func__, hStream,
+                   [&] { return AsResult(Gpu().CopyToDevice(dstDevice, from, nullptr)); });
+}
+
+CUresult cuMemcpyDtoHAsync(void* dstHost, CUdeviceptr srcDevice, size_t ByteCount,
+                           CUstream hStream) {
+  return InContext(__func__, hStream, [&] {
+    const std::span to(static_cast<std::byte*>(dstHost), ByteCount);
+    const CUresult result = AsResult(Gpu().CopyToHost(to, srcDevice, nullptr));
+    if (HasFault("wrong-results")) to.back() ^= std::byte{0x40};
+    return result;
+  });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
+                           CUstream hStream) {
+  return InContext(__func__, hStream,
+                   [&] { return AsResult(Gpu().Copy(dstDevice, srcDevice, ByteCount, nullptr)); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream) {
+  if (uc != 0) return CUDA_ERROR_NOT_SUPPORTED;
+  return InContext(__func__, hStream, [&] { return AsResult(Gpu().Clear(dstDevice, N, nullptr)); });
+}
+
+CUresult cuStreamSynchronize(CUstream hStream) {
+  return InContext(__func__, hStream, [] { return CUDA_SUCCESS; });
+}
+
+CUresult cuEventCreate(CUevent* phEvent, unsigned /*Flags*/) {
+  return InContext(__func__, nullptr, [&] { return Give(phEvent, new CUevent_st); });
+}
+
+CUresult cuEventDestroy(CUevent hEvent) {
+  delete hEvent;
+  return CUDA_SUCCESS;
+}
+
+// The mock's clock counts calls, and tells nothing about any GPU.
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
+  return InContext(__func__, hStream,
+                   [&] { return Give(&hEvent->time, KilnMockDriver()->calls.size()); });
+}
+
+CUresult cuEventElapsedTime(float* pMilliseconds, CUevent hStart, CUevent hEnd) {
+  if (hStart->time == 0 || hEnd->time <= hStart->time) return CUDA_ERROR_INVALID_HANDLE;
+  return Give(pMilliseconds, hEnd->time - hStart->time);
+}
+
+}  // extern "C"
+}  // namespace kiln::test
+
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,144 @@
+// The CUDA device against a mock of the driver. This program links the mock, so the runtime's
+// dlopen finds it already loaded, also on a machine that has a real driver.
+
+#include "kiln/cuda_device.h"
+
+#include <cuda.h>
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "kiln/executable.h"
+#include "tests/gpu/mock/mock_driver.h"
+#include "tests/support/outcome.h"
+#include "tests/unit/runtime/artifacts.h"
+
+namespace kiln::test {
+namespace {
+
+class CudaDevice : public testing::Test {
+ protected:
+  CudaDevice() {
+    const v1::Kernel& kernel = artifact.targets(0).kernels(0);
+    driver.kernels = {{kernel.name(), kernel.ptx(), kernel.binary().cubin(), 1024}};
+  }
+
+  // Each test gives back all that it took.
+  void TearDown() override {
+    EXPECT_EQ(driver.held, 0);
+    EXPECT_EQ(Current(), nullptr);
+  }
+
+  static CUcontext Current() {
+    CUcontext context = nullptr;
+    EXPECT_EQ(cuCtxGetCurrent(&context), CUDA_SUCCESS);
+    return context;
+  }
+
+  v1::LaunchStep& Launch() {
+    v1::Plan& plan = *artifact.mutable_targets(0)->mutable_plans(0);
+    return *plan.mutable_blocks(0)->mutable_steps(0)->mutable_launch();
+  }
+
+  std::string AddTen(std::optional<int> ordinal = std::nullopt) const {
+    const auto device = OpenCudaDevice(ordinal);
+    if (!device.ok()) return Outcome(device);
+    const auto executable = Executable::Load(artifact, **device);
+    if (!executable.ok()) return Outcome(executable);
+    const auto results =
+        RunOnHostTensors(*executable, {{Int32Tensor({2}, {1, 2}), Int32Tensor({}, {10})}});
+    if (results.ok() && results->front() != Int32Tensor({2}, {11, 12})) return "wrong numbers";
+    return Outcome(results);
+  }
+
+  MockDriver& driver = *KilnMockDriver();
+  v1::Artifact artifact = AddArtifact();
+};
+
+TEST_F(CudaDevice, WithNoCurrentContextItUsesThePrimaryOne) { EXPECT_EQ(AddTen(), "OK"); }
+
+TEST_F(CudaDevice, ItKeepsToTheCallersContextUnlessAskedForAnotherGpu) {
+  CUcontext context = nullptr;
+  ASSERT_EQ(cuDevicePrimaryCtxRetain(&context, 1), CUDA_SUCCESS);
+  ASSERT_EQ(cuCtxPushCurrent(context), CUDA_SUCCESS);
+  for (const std::optional<int> ordinal : {std::optional<int>(), std::optional(1)}) {
+    const auto device = OpenCudaDevice(ordinal);
+    EXPECT_EQ((*device)->gpu_version()->major, 8);
+    EXPECT_EQ(driver.held, 1);
+  }
+  EXPECT_EQ(AddTen(), "this GPU is sm_86 and cannot run code for sm_90; compile with --arch sm_86");
+  EXPECT_EQ(AddTen(0), "OK");
+  EXPECT_EQ(AddTen(2), "there is no GPU 2: the driver sees 2");
+  EXPECT_EQ(Current(), context);
+  EXPECT_EQ(cuCtxPopCurrent(&context), CUDA_SUCCESS);
+  EXPECT_EQ(cuDevicePrimaryCtxRelease(1), CUDA_SUCCESS);
+}
+
+TEST_F(CudaDevice, ARunOnlyQueuesWorkOnTheCallersStream) {
+  const v1::Artifact steps = MakeArtifact("", R"(
+      workspace_bytes { constant: 8 } variable_count: 1
+      blocks {
+        steps { compute { op: SCALAR_OPERATOR_ADD left { workspace: true } right { constant: 4 } } }
+        steps { clear { destination { workspace: true } bytes { constant: 4 } } }
+        steps { launch { arguments [{ workspace: true }, { workspace: true }, { constant: 7 }] } }
+        steps { copy { destination { variable: 0 } source { workspace: true } bytes { constant: 4 } } }
+      })");
+  const auto device = *OpenCudaDevice();
+  const Executable executable = *Executable::Load(steps, *device);
+  const DeviceBuffer workspace = {*device->Allocate(8), 8};
+  int stream = 0;
+  driver.calls.clear();
+  ASSERT_TRUE(Succeeds(executable.Run({}, {}, workspace, &stream)));
+  EXPECT_EQ(driver.calls, (std::vector<MockDriver::Call>{{"cuMemsetD8Async", &stream},
+                                                         {"cuLaunchKernel", &stream},
+                                                         {"cuMemcpyDtoDAsync_v2", &stream}}));
+  ASSERT_TRUE(Succeeds(executable.Finish(workspace, &stream)));
+  EXPECT_EQ(driver.calls.back(), (MockDriver::Call{"cuStreamSynchronize", &stream}));
+
+  HostTensor words = Int32Tensor({2}, {0, 0});
+  ASSERT_TRUE(Succeeds(device->CopyToHost(words.bytes, workspace.address, &stream)));
+  EXPECT_EQ(words, Int32Tensor({2}, {7, 7}));
+  EXPECT_TRUE(Succeeds(device->Free(workspace.address)));
+}
+
+TEST_F(CudaDevice, ItOptsInToLargeSharedMemory) {
+  Launch().set_dynamic_shared_bytes(48
+                                    << 10);  // With the static kilobyte, that is over the default.
+  EXPECT_EQ(AddTen(), "OK");
+  Launch().set_dynamic_shared_bytes(227 << 10);
+  EXPECT_EQ(AddTen(),
+            "kiln_add needs 233472 bytes of shared memory, and this GPU gives a block 232448");
+}
+
+TEST_F(CudaDevice, TheDriverNeverReadsPastWhatItIsGiven) {
+  Launch().mutable_arguments()->RemoveLast();
+  EXPECT_EQ(AddTen(), "kiln_add takes 3 arguments, but got 2");
+  artifact.mutable_targets(0)->mutable_kernels(0)->mutable_binary()->mutable_cubin()->pop_back();
+  EXPECT_EQ(AddTen(), "kiln_add has no cubin");
+}
+
+TEST_F(CudaDevice, DriverErrorsSayWhatFailed) {
+  driver.kernels.clear();
+  EXPECT_EQ(AddTen(), "kiln_add: cannot load the kernel: mock error (CUDA_ERROR_INVALID_IMAGE)");
+  EXPECT_TRUE(absl::IsResourceExhausted((*OpenCudaDevice())->Allocate(size_t{1} << 60).status()));
+}
+
+TEST_F(CudaDevice, ThreadsShareOneExecutable) {
+  const auto device = *OpenCudaDevice();
+  const Executable executable = *Executable::Load(artifact, *device);
+  std::vector<std::jthread> threads(4);
+  for (int id = 0; id < 4; ++id) {
+    threads[id] = std::jthread([&executable, id] {
+      for (int i = 0; i < 50; ++i) {
+        const auto results =
+            RunOnHostTensors(executable, {{Int32Tensor({2}, {i, -i}), Int32Tensor({}, {id})}});
+        ASSERT_TRUE(Succeeds(results));
+        EXPECT_EQ(results->front(), Int32Tensor({2}, {id + i, id - i}));
+        EXPECT_EQ(Current(), nullptr);
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -85,8 +85,8 @@ class Client::Connection {
 
       Drop(link);
       if (address_.has_value() || attempt == kLocalAttempts) {
-        return absl::UnavailableError(
-            absl::StrCat("cannot reach the service at ", link->address, ": ", status.message()));
+        return absl::UnavailableError(absl::StrCat(
+            "cannot reach the service at ", link->address.ToString(), ": ", status.message()));
       }
       absl::SleepFor(absl::Milliseconds(10) * (attempt - 1));
     }
@@ -94,7 +94,7 @@ class Client::Connection {
 
  private:
   struct Link {
-    std::string address;
+    internal::Address address;
     std::unique_ptr<Stub> stub;
   };
 
@@ -109,15 +109,17 @@ class Client::Connection {
   }
 
   absl::StatusOr<std::shared_ptr<Link>> Connect(const CallOptions& call) {
-    if (const std::lock_guard lock(mutex_); link_ != nullptr) return link_;
+    if (const std::lock_guard lock(mutex_); link_ != nullptr) {
+      if (address_.has_value() || internal::IsStillPrivate(link_->address)) return link_;
+      link_ = nullptr;
+    }
     // Not under the lock, so that each call waits only until its own deadline.
     KILN_ASSIGN_OR_RETURN(
         const internal::Address address,
         address_.has_value() ? *address_ : internal::EnsureLocalDaemon(options_, call));
     const std::lock_guard lock(mutex_);
     if (link_ == nullptr) {
-      link_ = std::make_shared<Link>(
-          Link{address.ToString(), NewStub(address, options_.connect_timeout)});
+      link_ = std::make_shared<Link>(Link{address, NewStub(address, options_.connect_timeout)});
     }
     return link_;
   }

@@ -89,12 +89,17 @@ fs::path ChooseFolder(const std::string& socket_name) {
 }
 
 // Whoever can write the folder can answer compiles, and so choose the code that the user runs.
-absl::Status MakePrivateFolder(const std::string& folder) {
+bool IsPrivateFolder(const std::string& folder) {
   struct stat info;
-  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || lstat(folder.c_str(), &info) != 0) {
+  return lstat(folder.c_str(), &info) == 0 && S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
+         (info.st_mode & 077) == 0;
+}
+
+absl::Status MakePrivateFolder(const std::string& folder) {
+  if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot create ", folder));
   }
-  if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & 077) != 0) {
+  if (!IsPrivateFolder(folder)) {
     return absl::PermissionDeniedError(
         absl::StrCat(folder, " must be a folder, not a link, that you own and that has mode 700; ",
                      "remove it, or set XDG_RUNTIME_DIR to another place"));
@@ -187,6 +192,10 @@ absl::StatusOr<Address> EnsureLocalDaemon(const ClientOptions& options, const Ca
   KILN_RETURN_IF_ERROR(CheckStillWanted(call));
   return absl::UnavailableError(
       absl::StrCat("cannot start the local daemon: ", address.status().message()));
+}
+
+bool IsStillPrivate(const Address& local_daemon) {
+  return IsPrivateFolder(local_daemon.path.substr(0, local_daemon.path.rfind('/')));
 }
 
 absl::Status CheckStillWanted(const CallOptions& call) {

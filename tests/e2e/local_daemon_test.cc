@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <future>
+#include <list>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -148,6 +150,17 @@ TEST_F(LocalDaemonTest, IsFoundOnPath) {
   EXPECT_EQ(Ping(), absl::OkStatus());
 }
 
+TEST_F(LocalDaemonTest, ManyProgramsShareTheOneBesideThem) {
+  const ScopedVariable unset("KILN_DAEMON", std::nullopt);
+  const ScopedVariable nowhere("PATH", scratch_ / "empty");
+  std::list<Process> programs;
+  for (int i = 0; i < 4; ++i)
+    programs.emplace_back(std::vector<std::string>{ProgramPath("kiln"), "info"});
+  for (Process& program : programs) EXPECT_EQ(program.Wait(), 0) << program.Errors();
+  // Each daemon logs one line as it starts, and one that lost a race would log an error.
+  EXPECT_EQ(std::ranges::count(Contents(folder_ + "/kilnd.log"), '\n'), 1);
+}
+
 TEST_F(LocalDaemonTest, AFailedStartSaysWhy) {
   EXPECT_TRUE(Failed(Ping({.daemon_path = Wrapper("broken", "echo out of luck >&2; exit 7")}),
                      absl::StatusCode::kUnavailable, "exited with status 7: out of luck"));
@@ -171,6 +184,13 @@ TEST_F(LocalDaemonTest, RefusesAFolderThatIsNotPrivate) {
   std::filesystem::create_directory_symlink(scratch_.path(), folder_);
   EXPECT_TRUE(Failed(Ping(), absl::StatusCode::kUnavailable, "not a link"));
   EXPECT_EQ(Starts(), 0);
+}
+
+TEST_F(LocalDaemonTest, AClientChecksTheFolderAgain) {
+  const Client client = Client::Create().value();
+  ASSERT_EQ(client.GetInfo().status(), absl::OkStatus());
+  ASSERT_EQ(chmod(folder_.c_str(), 0770), 0);
+  EXPECT_TRUE(Failed(client.GetInfo().status(), absl::StatusCode::kUnavailable, "mode 700"));
 }
 
 }  // namespace

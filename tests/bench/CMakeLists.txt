@@ -1,0 +1,3 @@
+# run.sh runs these. They are not tests: no test depends on a time.
+kiln_program(kiln-bench-cold SOURCES cold_timer.cc DEPS kiln_process_harness)
+kiln_program(kiln-bench-hit SOURCES cache_hit.cc DEPS kiln_process_harness absl::cleanup gRPC::grpc++)

@@ -1,0 +1,108 @@
+"""The programs of kernels/ in Triton, compiled ahead of time for sm_90 with no GPU."""
+
+# Triton has no type information, and only the benchmark's own environment installs it.
+# mypy: disable-error-code="import-not-found, import-untyped", allow-untyped-decorators
+
+import re
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.language.extra import libdevice
+
+COLUMNS = tl.constexpr(4096)
+BLOCK = tl.constexpr(1024)
+
+
+@triton.jit
+def bias_gelu(x: tl.tensor, bias: tl.tensor, y: tl.tensor) -> None:
+    # A block divides a row, so no access needs a mask.
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    v = tl.load(x + i).to(tl.float32) + tl.load(bias + i % COLUMNS).to(tl.float32)
+    tl.store(y + i, v * 0.5 * (libdevice.erf(v * 0.7071067811865476) + 1.0))
+
+
+@triton.jit
+def softmax(x: tl.tensor, y: tl.tensor) -> None:
+    i = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    v = tl.load(x + i).to(tl.float32)
+    weight = libdevice.exp(v - tl.max(v, 0))
+    tl.store(y + i, weight / tl.sum(weight, 0))
+
+
+@triton.jit
+def layer_norm(x: tl.tensor, gain: tl.tensor, bias: tl.tensor, y: tl.tensor) -> None:
+    column = tl.arange(0, COLUMNS)
+    i = tl.program_id(0) * COLUMNS + column
+    v = tl.load(x + i).to(tl.float32)
+    centered = v - tl.sum(v, 0) / COLUMNS
+    unit = centered * libdevice.rsqrt(tl.sum(centered * centered, 0) / COLUMNS + 1e-5)
+    scaled = unit * tl.load(gain + column).to(tl.float32)
+    tl.store(y + i, scaled + tl.load(bias + column).to(tl.float32))
+
+
+@triton.jit
+def rms_norm(x: tl.tensor, gain: tl.tensor, y: tl.tensor) -> None:
+    column = tl.arange(0, COLUMNS)
+    i = tl.program_id(0) * COLUMNS + column
+    v = tl.load(x + i).to(tl.float32)
+    unit = v * libdevice.rsqrt(tl.sum(v * v, 0) / COLUMNS + 1e-6)
+    tl.store(y + i, unit * tl.load(gain + column).to(tl.float32))
+
+
+# With their warps. Each thread then has one 16-byte vector, which keeps the code short.
+KERNELS = {
+    "bias_gelu": (bias_gelu, 4),
+    "softmax": (softmax, 16),
+    "layer_norm": (layer_norm, 16),
+    "rms_norm": (rms_norm, 16),
+}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    millis: float
+    cubin: bytes
+
+
+class Triton:
+    """Compiles afresh every time, and keeps its files in `scratch`."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._hits: list[bool] = []
+        triton.knobs.cache.dir = str(scratch)
+        options = triton.knobs.compilation
+        options.always_compile = True
+        options.listener = lambda *, cache_hit, **_: self._hits.append(cache_hit)
+        # Kiln makes no line tables and writes no intermediate files, so spare Triton both.
+        options.disable_line_info = True
+        options.store_binary_only = True
+
+    def describe(self) -> str:
+        return f"Triton {triton.__version__} with ptxas {triton.knobs.nvidia.ptxas.version}"
+
+    def compile(self, name: str) -> Compiled:
+        kernel, warps = KERNELS[name]
+        signature = dict.fromkeys(kernel.arg_names, "*bf16")
+        aligned = {(i,): [["tt.divisibility", 16]] for i in range(len(signature))}
+        source = ASTSource(kernel, signature, {}, aligned)
+        options = {"num_warps": warps, "num_stages": 1}
+        self._hits.clear()
+        start = time.perf_counter()
+        compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+        millis = (time.perf_counter() - start) * 1e3
+        if self._hits != [False]:
+            raise RuntimeError(f"Triton did not compile {name} afresh")
+        return Compiled(millis, compiled.asm["cubin"])
+
+    def registers(self, compiled: Compiled) -> int:
+        path = self._scratch / "kernel.cubin"
+        path.write_bytes(compiled.cubin)
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", path]
+        return int(re.findall(r"REG:(\d+)", subprocess.check_output(command, text=True))[0])

@@ -24,8 +24,8 @@ func @warm_up(%x: f32[n, 256]) -> f32[n] {
   return %sum
 })";
 
-// The assembler allocates and frees many megabytes for each kernel. By default malloc hands them
-// back to the kernel every time, and the next compile faults them all in again.
+// By default malloc hands the assembler's freed memory back to the system, and the next compile
+// faults it in again.
 void KeepFreedMemory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);

@@ -24,6 +24,11 @@ const char* SpaceName(Space space) {
   return kNames[static_cast<int>(space)];
 }
 
+uint64_t WindowOf(Space space) {
+  if (space == Space::kShared) return kSharedWindow;
+  return space == Space::kLocal ? kLocalWindow : 0;
+}
+
 // A set of at most one number for each lane, which is quick when they come in rising order.
 class LaneSet {
  public:
@@ -55,12 +60,10 @@ LaunchMemory::Frame::Frame(std::vector<Variable> declared, uint32_t dynamic_byte
   }
 }
 
-inline int64_t LaunchMemory::Frame::Find(uint64_t address, uint32_t size) const {
+LaunchMemory::Region LaunchMemory::Frame::Nearest(uint64_t address) {
   const uint64_t index = (address >> kVariableShift) - 1;
-  if (index >= variables.size()) return -1;
-  const Variable& variable = variables[index];
-  if (address < variable.address || address + size > variable.address + variable.bytes) return -1;
-  return static_cast<int64_t>(offsets[index] + address - variable.address);
+  if (index >= variables.size()) return {};
+  return {variables[index].address, variables[index].bytes, &storage, offsets[index]};
 }
 
 std::string LaunchMemory::Frame::ExplainMiss(uint64_t address) const {
@@ -95,23 +98,15 @@ void LaunchMemory::StartBlock() {
   if (std::exchange(local_used_, false)) local_.storage.SetRange(0, local_.bytes * threads_, false);
 }
 
-inline LaunchMemory::Place LaunchMemory::Locate(const Request& request, Space space,
-                                                uint64_t address, uint32_t thread) {
-  if (space == Space::kShared) {
-    const int64_t offset = shared_.Find(address, request.bytes);
-    return offset < 0 ? Place{} : Place{&shared_.storage, static_cast<uint64_t>(offset)};
-  }
-  if (space == Space::kLocal) {
-    local_used_ = true;
-    const int64_t offset = local_.Find(address, request.bytes);
-    return offset < 0 ? Place{} : Place{&local_.storage, thread * local_.bytes + offset};
-  }
+LaunchMemory::Region LaunchMemory::Locate(const Request& request, Space space, uint64_t address) {
+  if (space == Space::kShared) return shared_.Nearest(address);
+  if (space == Space::kLocal) return local_.Nearest(address);
   Allocation* allocation = global_.Find(address, request.bytes);
   if (allocation == nullptr) return {};
   const bool constant = allocation->kind == Allocation::Kind::kConstVariable;
   const bool allowed = constant ? request.space != Space::kGlobal && !Writes(request.kind)
                                 : request.space != Space::kConst;
-  return allowed ? Place{&allocation->storage, address - allocation->address} : Place{};
+  return allowed ? Region{allocation->address, allocation->bytes, &allocation->storage} : Region{};
 }
 
 std::string LaunchMemory::ExplainMiss(const Request& request, Space space, uint64_t address) {
@@ -121,63 +116,72 @@ std::string LaunchMemory::ExplainMiss(const Request& request, Space space, uint6
   return global_.ExplainMiss(address);
 }
 
-std::string LaunchMemory::ExplainConflict(Stamp earlier, Stamp later) const {
-  const bool non_coherent = earlier.kind() == AccessKind::kNonCoherentRead ||
-                            later.kind() == AccessKind::kNonCoherentRead;
+std::string LaunchMemory::ExplainConflict(Stamp earlier, AccessKind later) const {
+  const bool non_coherent =
+      earlier.kind() == AccessKind::kNonCoherentRead || later == AccessKind::kNonCoherentRead;
   return absl::StrCat(
       non_coherent ? "one launch writes what it takes as read-only: see" : "race with", " the ",
       KindName(earlier.kind()), " by block ", Coordinates(ordering_.BlockOf(earlier), shape_.grid),
-      ", thread ", Coordinates(earlier.thread, shape_.block), " at PTX line ",
-      program_.code[earlier.pc].line);
+      ", thread ", Coordinates(earlier.thread(), shape_.block), " at PTX line ",
+      program_.code[earlier.pc()].line);
 }
 
 bool LaunchMemory::Resolve(const Instruction& instruction, Warp& warp, Request& request) {
-  const uint32_t bytes = request.bytes;
-  Stamp stamp = {.clock = ordering_.now(),
-                 .kind_bits = static_cast<uint32_t>(request.kind),
-                 .pc = static_cast<uint32_t>(&instruction - warp.code)};
-  LaneMask global_lanes = 0;
-  LaneMask shared_lanes = 0;
-  for (int lane : Lanes(request.lanes)) {
-    uint64_t address = request.addresses[lane];
-    Space space = request.space;
-    if (space == Space::kGeneric) {
-      space = SpaceOf(address);
-      if (space != Space::kGlobal) address &= LowBits(32);
+  if (request.space != Space::kGeneric)
+    return ResolveIn(request.space, request.lanes, instruction, warp, request);
+  for (Space space : {Space::kGlobal, Space::kShared, Space::kLocal}) {
+    LaneMask lanes = 0;
+    for (int lane : Lanes(request.lanes)) {
+      if (SpaceOf(request.addresses[lane]) != space) continue;
+      lanes |= LaneBit(lane);
+      request.addresses[lane] -= WindowOf(space);
     }
-    const auto fail = [&](absl::string_view why) {
-      warp.Fail(instruction, lane, Describe(request, space, address, why));
-      return false;
-    };
-
-    const uint32_t thread = warp.first_thread + lane;
-    if ((address & (bytes - 1)) != 0) return fail("misaligned");
-    const auto [storage, offset] = Locate(request, space, address, thread);
-    if (storage == nullptr) return fail(ExplainMiss(request, space, address));
-
-    stamp.thread = thread;
-    const Stamp* conflict = nullptr;
-    if (space == Space::kGlobal) {
-      global_lanes |= LaneBit(lane);
-      conflict = global_shadow_.Record(address, bytes, stamp);
-    } else if (space == Space::kShared) {
-      shared_lanes |= LaneBit(lane);
-      request.addresses[lane] = kSharedWindow + address;
-      conflict = shared_shadow_.Record(offset, bytes, stamp);
-    } else if (space == Space::kLocal) {
-      request.addresses[lane] = kLocalWindow + address;
-    }
-    if (conflict != nullptr) return fail(ExplainConflict(*conflict, stamp));
-
-    if (!request.reads) {
-      storage->SetWritten(offset, static_cast<int>(bytes));
-    } else if (!storage->IsWritten(offset, static_cast<int>(bytes))) {
-      return fail("uninitialized");
-    }
-    request.data[lane] = storage->data() + offset;
+    if (lanes != 0 && !ResolveIn(space, lanes, instruction, warp, request)) return false;
   }
-  if (global_lanes != 0) CountGlobal(request, global_lanes);
-  if (shared_lanes != 0) CountShared(request, shared_lanes);
+  return true;
+}
+
+bool LaunchMemory::ResolveIn(Space space, LaneMask lanes, const Instruction& instruction,
+                             Warp& warp, Request& request) {
+  const auto fail = [&](int lane, absl::string_view why) {
+    warp.Fail(instruction, lane, Describe(request, space, request.addresses[lane], why));
+    return false;
+  };
+  const uint32_t bytes = request.bytes;
+  const bool reads = request.reads;
+  local_used_ |= space == Space::kLocal;
+  const uint64_t thread_stride = space == Space::kLocal ? local_.bytes : 0;
+  LaneMask uninitialized = 0;
+  Region region;
+  for (int lane : Lanes(lanes)) {
+    const uint64_t address = request.addresses[lane];
+    if ((address & (bytes - 1)) != 0) return fail(lane, "misaligned");
+    if (!region.Holds(address, bytes)) {
+      region = Locate(request, space, address);
+      if (!region.Holds(address, bytes)) return fail(lane, ExplainMiss(request, space, address));
+    }
+    const uint64_t offset =
+        address - region.address + region.offset + (warp.first_thread + lane) * thread_stride;
+    if (!reads) {
+      region.storage->SetWritten(offset, static_cast<int>(bytes));
+    } else if (!region.storage->IsWritten(offset, static_cast<int>(bytes))) {
+      uninitialized |= LaneBit(lane);
+    }
+    request.data[lane] = region.storage->data() + offset;
+  }
+
+  if (space == Space::kGlobal || space == Space::kShared) {
+    const Stamp access(ordering_.now(), request.kind, &instruction - warp.code, warp.first_thread);
+    Shadow& shadow = space == Space::kGlobal ? global_shadow_ : shared_shadow_;
+    if (const auto conflict = shadow.Record(request.addresses, lanes, bytes, access)) {
+      return fail(conflict->lane, ExplainConflict(conflict->earlier, request.kind));
+    }
+    space == Space::kGlobal ? CountGlobal(request, lanes) : CountShared(request, lanes);
+  }
+  if (uninitialized != 0) return fail(std::countr_zero(uninitialized), "uninitialized");
+  if (const uint64_t window = WindowOf(space); window != 0) {
+    for (int lane : Lanes(lanes)) request.addresses[lane] += window;
+  }
   return true;
 }
 
@@ -210,14 +214,22 @@ void LaunchMemory::CountShared(const Request& request, LaneMask lanes) {
   const int unit_shift = std::countr_zero(unit);
   const int group_size = static_cast<int>((kBanks * kBankBytes) >> unit_shift);
   for (int first = 0; first < kWarpSize; first += group_size) {
-    LaneSet units;
-    std::array<uint8_t, kBanks> passes = {};
-    uint8_t most = 1;
+    LaneMask banks_used = 0;
+    std::array<uint64_t, kBanks> first_unit;
+    LaneSet further_units;
+    std::array<uint8_t, kBanks> further_passes = {};
+    uint8_t most = 0;
     for (int lane : Lanes(lanes & (LowBits(group_size) << first))) {
       const uint64_t index = request.addresses[lane] >> unit_shift;
-      if (units.Insert(index)) most = std::max(most, ++passes[index & (group_size - 1)]);
+      const int bank = static_cast<int>(index & (group_size - 1));
+      if ((banks_used & LaneBit(bank)) == 0) {
+        banks_used |= LaneBit(bank);
+        first_unit[bank] = index;
+      } else if (first_unit[bank] != index && further_units.Insert(index)) {
+        most = std::max(most, ++further_passes[bank]);
+      }
     }
-    stats_.shared_conflicts += most - 1;
+    stats_.shared_conflicts += most;
   }
 }
 

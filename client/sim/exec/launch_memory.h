@@ -51,12 +51,23 @@ class LaunchMemory {
   }
 
  private:
+  // An allocation or a variable.
+  struct Region {
+    bool Holds(uint64_t at, uint32_t size) const {
+      return at - address < bytes && at - address + size <= bytes;
+    }
+
+    uint64_t address = 0;
+    uint64_t bytes = 0;
+    Storage* storage = nullptr;
+    uint64_t offset = 0;  // In the storage.
+  };
+
   // The variables of the shared or the local space, packed.
   struct Frame {
     Frame(std::vector<Variable> declared, uint32_t dynamic_bytes);
 
-    // The position in one copy of the frame, or -1.
-    int64_t Find(uint64_t address, uint32_t size) const;
+    Region Nearest(uint64_t address);
     std::string ExplainMiss(uint64_t address) const;
 
     std::vector<Variable> variables;
@@ -65,16 +76,15 @@ class LaunchMemory {
     Storage storage;
   };
 
-  struct Place {
-    Storage* storage = nullptr;  // Null if there is nothing at the address.
-    uint64_t offset = 0;
-  };
-
-  Place Locate(const Request& request, Space space, uint64_t address, uint32_t thread);
+  // For the lanes whose addresses are in one space.
+  bool ResolveIn(Space space, LaneMask lanes, const Instruction& instruction, Warp& warp,
+                 Request& request);
+  // The only region that the request may use at that address. It can be empty.
+  Region Locate(const Request& request, Space space, uint64_t address);
   static std::string Describe(const Request& request, Space space, uint64_t address,
                               absl::string_view fault);
   std::string ExplainMiss(const Request& request, Space space, uint64_t address);
-  std::string ExplainConflict(Stamp earlier, Stamp later) const;
+  std::string ExplainConflict(Stamp earlier, AccessKind later) const;
   void CountGlobal(const Request& request, LaneMask lanes);
   void CountShared(const Request& request, LaneMask lanes);
 

@@ -57,7 +57,7 @@ void Ordering::AcquireFence(uint32_t thread, bool device_wide) {
 }
 
 bool Ordering::IsAcquired(Stamp earlier, uint32_t thread) const {
-  const bool same_block = earlier.clock >= block_start_;
+  const bool same_block = earlier.clock() >= block_start_;
   for (const Acquire& acquire : acquired_) {
     if (acquire.thread != thread && acquire.clock >= last_barrier_) continue;
     if (!same_block && !acquire.device_wide) continue;
@@ -67,15 +67,15 @@ bool Ordering::IsAcquired(Stamp earlier, uint32_t thread) const {
     for (const Release& release :
          std::ranges::equal_range(releases, start, {}, &Release::block_start)) {
       const uint32_t until =
-          earlier.thread == release.thread ? release.clock : release.last_barrier;
-      if (earlier.clock < until && (same_block || release.device_wide)) return true;
+          earlier.thread() == release.thread ? release.clock : release.last_barrier;
+      if (earlier.clock() < until && (same_block || release.device_wide)) return true;
     }
   }
   return false;
 }
 
 uint64_t Ordering::BlockOf(Stamp stamp) const {
-  return std::ranges::upper_bound(block_starts_, stamp.clock) - block_starts_.begin() - 1;
+  return std::ranges::upper_bound(block_starts_, stamp.clock()) - block_starts_.begin() - 1;
 }
 
 }  // namespace kiln::sim

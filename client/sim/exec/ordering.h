@@ -11,13 +11,26 @@
 namespace kiln::sim {
 
 // Who made an access, and when.
-struct Stamp {
-  uint32_t clock = 0;  // 0 if there was none.
-  uint32_t thread : 10 = 0;
-  uint32_t kind_bits : 3 = 0;
-  uint32_t pc : kPcBits = 0;
+class Stamp {
+ public:
+  Stamp() = default;
+  Stamp(uint32_t clock, AccessKind kind, uint32_t pc, uint32_t thread)
+      : bits_(uint64_t{clock} << 32 | pc << 13 | static_cast<uint32_t>(kind) << 10 | thread) {}
 
-  AccessKind kind() const { return static_cast<AccessKind>(kind_bits); }
+  uint32_t clock() const { return bits_ >> 32; }  // 0 if there was no access.
+  uint32_t pc() const { return (bits_ >> 13) & LowBits(kPcBits); }
+  AccessKind kind() const { return static_cast<AccessKind>((bits_ >> 10) & 7); }
+  uint32_t thread() const { return bits_ & 1023; }
+
+  // The same access by a later thread of the warp.
+  Stamp ForLane(int lane) const {
+    Stamp stamp = *this;
+    stamp.bits_ += lane;
+    return stamp;
+  }
+
+ private:
+  uint64_t bits_ = 0;  // Bit fields would be stored in parts and loaded whole, which stalls.
 };
 
 // How far synchronization would have to reach to order an earlier access before the present.
@@ -44,16 +57,16 @@ class Ordering {
   void AtomicRead(uint32_t thread, uint64_t address);
   void AcquireFence(uint32_t thread, bool device_wide);
 
-  Distance From(Stamp earlier, uint32_t thread) const {
-    if (earlier.clock >= block_start_ &&
-        (earlier.thread == thread || earlier.clock < last_barrier_)) {
+  [[gnu::always_inline]] Distance From(Stamp earlier, uint32_t thread) const {
+    if (earlier.clock() >= block_start_ &&
+        (earlier.thread() == thread || earlier.clock() < last_barrier_)) {
       return Distance::kOrdered;
     }
     if (!acquired_.empty() && IsAcquired(earlier, thread)) return Distance::kOrdered;
-    if (earlier.clock < block_start_) return Distance::kGrid;
-    if (earlier.thread / kWarpSize != thread / kWarpSize) return Distance::kBlock;
+    if (earlier.clock() < block_start_) return Distance::kGrid;
+    if (earlier.thread() / kWarpSize != thread / kWarpSize) return Distance::kBlock;
     const bool synced =
-        !warp_syncs_.empty() && earlier.clock < warp_syncs_[thread][earlier.thread % kWarpSize];
+        !warp_syncs_.empty() && earlier.clock() < warp_syncs_[thread][earlier.thread() % kWarpSize];
     return synced ? Distance::kOrdered : Distance::kWarp;
   }
 

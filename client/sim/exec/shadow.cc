@@ -1,12 +1,13 @@
 #include "client/sim/exec/shadow.h"
 
+#include <array>
 #include <bit>
 #include <utility>
 
 namespace kiln::sim {
 namespace {
 
-bool Conflict(AccessKind earlier, AccessKind later, Distance distance) {
+constexpr bool KindsConflict(AccessKind earlier, AccessKind later, Distance distance) {
   if (!Writes(earlier) && !Writes(later)) return false;
   if (earlier == AccessKind::kNonCoherentRead || later == AccessKind::kNonCoherentRead) return true;
   if (IsAtomic(earlier) && IsAtomic(later)) {
@@ -14,6 +15,23 @@ bool Conflict(AccessKind earlier, AccessKind later, Distance distance) {
   }
   return distance != Distance::kOrdered;
 }
+
+// By the later kind, the earlier kind and the distance: how much the earlier access adds to what
+// the later one tells, or -1 if they conflict.
+constexpr auto kWorth = [] {
+  std::array<std::array<std::array<int8_t, 4>, 8>, 8> table = {};
+  for (int later = 0; later < 8; ++later) {
+    for (int earlier = 0; earlier < 8; ++earlier) {
+      for (int distance = 0; distance < 4; ++distance) {
+        const bool conflict =
+            KindsConflict(static_cast<AccessKind>(earlier), static_cast<AccessKind>(later),
+                          static_cast<Distance>(distance));
+        table[later][earlier][distance] = conflict ? -1 : 2 * distance + (earlier != later ? 1 : 0);
+      }
+    }
+  }
+  return table;
+}();
 
 }  // namespace
 
@@ -27,22 +45,21 @@ void Shadow::Refine(Page& page, int cell_shift) {
   page.cell_shift = cell_shift;
 }
 
-inline const Stamp* Shadow::Update(Cell& cell, Stamp access) const {
-  const AccessKind kind = access.kind();
-  // How much an earlier access adds to what `access` tells; negative if they conflict.
-  const auto worth = [&](Stamp earlier) {
-    if (earlier.clock < horizon_) return 0;
-    const Distance distance = ordering_.From(earlier, access.thread);
-    if (Conflict(earlier.kind(), kind, distance)) return -1;
-    return 2 * static_cast<int>(distance) + (earlier.kind() != kind ? 1 : 0);
-  };
+[[gnu::always_inline]] inline int Shadow::Worth(Stamp earlier, Stamp access) const {
+  if (earlier.clock() < horizon_) return 0;
+  const Distance distance = ordering_.From(earlier, access.thread());
+  return kWorth[static_cast<int>(access.kind())][static_cast<int>(earlier.kind())]
+               [static_cast<int>(distance)];
+}
 
+[[gnu::always_inline]] inline const Stamp* Shadow::Update(Cell& cell, Stamp access) const {
+  const AccessKind kind = access.kind();
   // Any write would conflict with this one, so further reads add nothing.
   if (cell.latest.kind() == AccessKind::kNonCoherentRead && !Writes(kind)) return nullptr;
-  if (worth(cell.write) < 0) return &cell.write;
-  const int latest = worth(cell.latest);
+  if (Worth(cell.write, access) < 0) return &cell.write;
+  const int latest = Worth(cell.latest, access);
   if (latest < 0) return &cell.latest;
-  const int farthest = worth(cell.farthest);
+  const int farthest = Worth(cell.farthest, access);
   if (farthest < 0) return &cell.farthest;
 
   if (kind == AccessKind::kWrite) {
@@ -54,15 +71,19 @@ inline const Stamp* Shadow::Update(Cell& cell, Stamp access) const {
   return nullptr;
 }
 
-const Stamp* Shadow::Record(uint64_t address, uint32_t bytes, Stamp access) {
-  Page& page = PageAt(address);
+std::optional<Shadow::Conflict> Shadow::Record(const PerLane<uint64_t>& addresses, LaneMask lanes,
+                                               uint32_t bytes, Stamp access) {
   const int shift = std::countr_zero(bytes);
-  if (page.cells.empty() || shift < page.cell_shift) Refine(page, shift);
-  Cell* cell = &page.cells[(address % kPageBytes) >> page.cell_shift];
-  for (const Cell* end = cell + (bytes >> page.cell_shift); cell != end; ++cell) {
-    if (const Stamp* conflict = Update(*cell, access)) return conflict;
+  for (int lane : Lanes(lanes)) {
+    Page& page = PageAt(addresses[lane]);
+    if (shift < page.cell_shift) Refine(page, shift);
+    Cell* cell = &page.cells[(addresses[lane] % kPageBytes) >> page.cell_shift];
+    for (const Cell* end = cell + (bytes >> page.cell_shift); cell != end; ++cell) {
+      if (const Stamp* earlier = Update(*cell, access.ForLane(lane)))
+        return Conflict{lane, *earlier};
+    }
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 }  // namespace kiln::sim

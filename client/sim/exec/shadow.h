@@ -2,6 +2,7 @@
 #define KILN_CLIENT_SIM_EXEC_SHADOW_H_
 
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -19,8 +20,15 @@ class Shadow {
   // Forgets all accesses so far.
   void Reset() { horizon_ = ordering_.now(); }
 
-  // Notes an aligned access of at most 16 bytes. Returns an earlier one that conflicts, or null.
-  const Stamp* Record(uint64_t address, uint32_t bytes, Stamp access);
+  struct Conflict {
+    int lane;
+    Stamp earlier;
+  };
+
+  // Notes a warp's aligned accesses of at most 16 bytes, up to the first that conflicts with an
+  // earlier one. `access` is lane 0's.
+  std::optional<Conflict> Record(const PerLane<uint64_t>& addresses, LaneMask lanes, uint32_t bytes,
+                                 Stamp access);
 
   // Notes that a sector was read or written. Returns whether that is the first time.
   bool TouchSector(uint64_t address, bool write) {
@@ -44,7 +52,7 @@ class Shadow {
 
   // A cell covers as many bytes as the page's narrowest access so far.
   struct Page {
-    int cell_shift = 0;
+    int cell_shift = 63;  // Until it has cells.
     std::vector<Cell> cells;
     uint64_t sectors[2] = {};  // Read, and written.
   };
@@ -58,6 +66,7 @@ class Shadow {
   }
 
   static void Refine(Page& page, int cell_shift);
+  int Worth(Stamp earlier, Stamp access) const;
   const Stamp* Update(Cell& cell, Stamp access) const;
 
   const Ordering& ordering_;

@@ -11,7 +11,7 @@ namespace kiln::sim {
 namespace {
 
 // Copies of a constant size compile to single moves.
-uint64_t LoadBytes(const std::byte* from, int bytes) {
+inline uint64_t LoadBytes(const std::byte* from, int bytes) {
   const auto load = [from](auto value) -> uint64_t {
     std::memcpy(&value, from, sizeof(value));
     return value;
@@ -21,7 +21,7 @@ uint64_t LoadBytes(const std::byte* from, int bytes) {
   return bytes == 2 ? load(uint16_t{}) : load(uint8_t{});
 }
 
-void StoreBytes(std::byte* to, uint64_t value, int bytes) {
+inline void StoreBytes(std::byte* to, uint64_t value, int bytes) {
   const auto store = [to](auto narrow) { std::memcpy(to, &narrow, sizeof(narrow)); };
   if (bytes == 4) return store(static_cast<uint32_t>(value));
   if (bytes == 8) return store(value);
@@ -64,10 +64,12 @@ void LoadValues(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   Request request;
   if (!Issue(instruction, warp, lanes, /*reads=*/true, request)) return;
   const Type type = instruction.mode.type;
+  const int bytes = type.bytes();
+  const uint64_t sign = type.is_signed() ? type.sign_bit() : 0;
   for (int i = 0; i < instruction.memory.elements; ++i) {
     Register& values = warp[instruction.operands[1 + i]];
     for (int lane : Lanes(lanes)) {
-      values[lane] = type.Extend(LoadBytes(request.data[lane] + i * type.bytes(), type.bytes()));
+      values[lane] = (LoadBytes(request.data[lane] + i * bytes, bytes) ^ sign) - sign;
     }
   }
 }

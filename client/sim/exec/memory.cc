@@ -37,7 +37,7 @@ absl::StatusOr<Storage> Storage::Create(uint64_t bytes) {
   void* memory = mapped ? mmap(nullptr, total, PROT_READ | PROT_WRITE,
                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
                         : std::calloc(total, 1);
-  if (memory == nullptr || memory == MAP_FAILED) return NoRoomFor(bytes);
+  if (memory == nullptr || (mapped && memory == MAP_FAILED)) return NoRoomFor(bytes);
   Storage storage;
   storage.memory_ = {static_cast<std::byte*>(memory), Release{mapped ? total : 0}};
   storage.written_ = static_cast<uint16_t*>(memory) + words * 8;

@@ -62,15 +62,18 @@ uint64_t HalfArithmetic(const Mode& mode, uint64_t a, uint64_t b, uint64_t c) {
   }
 }
 
-// In the order of Arithmetic: for f32, and for f64.
-template <Arithmetic... Ops>
-constexpr Handler kHandlerTable[sizeof...(Ops)][2] = {
-    {Lanewise<SingleArithmetic<Ops>>, Lanewise<DoubleArithmetic<Ops>>}...};
-
 Handler HostHandler(const Mode& mode) {
   using enum Arithmetic;
-  return kHandlerTable<kAdd, kSub, kMul, kFma, kDiv, kRcp, kSqrt>[mode.variant]
-                                                                 [mode.type.bits / 64];
+  static constexpr Handler kHandlers[][2] = {
+      {Lanewise<SingleArithmetic<kAdd>>, Lanewise<DoubleArithmetic<kAdd>>},
+      {Lanewise<SingleArithmetic<kSub>>, Lanewise<DoubleArithmetic<kSub>>},
+      {Lanewise<SingleArithmetic<kMul>>, Lanewise<DoubleArithmetic<kMul>>},
+      {Lanewise<SingleArithmetic<kFma>>, Lanewise<DoubleArithmetic<kFma>>},
+      {Lanewise<SingleArithmetic<kDiv>>, Lanewise<DoubleArithmetic<kDiv>>},
+      {Lanewise<SingleArithmetic<kRcp>>, Lanewise<DoubleArithmetic<kRcp>>},
+      {Lanewise<SingleArithmetic<kSqrt>>, Lanewise<DoubleArithmetic<kSqrt>>},
+  };
+  return kHandlers[mode.variant][mode.type == kF64 ? 1 : 0];
 }
 
 // The call through a pointer keeps the compiler from moving arithmetic past the changes of mode.

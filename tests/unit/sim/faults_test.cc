@@ -1,5 +1,6 @@
 // Planted faults, each beside the nearest program that is right.
 
+#include "absl/strings/str_cat.h"
 #include "tests/unit/sim/fixture.h"
 
 namespace kiln::sim_test {
@@ -94,9 +95,9 @@ TEST_F(FaultTest, RacesWithinABlock) {
     for (int other : {1, 32}) {
       const auto run = [&](const std::string& first, const char* between,
                            const std::string& second) {
-        return RunSnippet(std::string(pointer) + "setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, " +
-                              std::to_string(other) + "; @%p0 st.u64 [%d0], 0; bar.sync 0; @%p0 " +
-                              first + between + "@%p1 " + second,
+        return RunSnippet(absl::StrCat(pointer, "setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, ",
+                                       other, "; @%p0 st.u64 [%d0], 0; bar.sync 0; @%p0 ", first,
+                                       between, "@%p1 ", second),
                           Shape(64));
       };
       for (const auto& [first, second] : conflicts) {

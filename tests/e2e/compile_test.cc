@@ -190,6 +190,8 @@ TEST_F(CompileTest, RequestsAndResultsOver4MiBArrive) {
   const v1::CompileRequest request = Request(text);
   const v1::CompileResponse whole = Compiled(client_.Compile(request));
   ASSERT_GT(whole.ByteSizeLong(), 4 << 20);
+  const auto with_progress = client_.Compile(request, {.on_progress = [](const auto&) {}});
+  EXPECT_TRUE(WithoutStats(Compiled(with_progress)) == WithoutStats(whole));
 
   const auto events = raw_.Stream(kStreamMethod, request.SerializeAsString());
   ASSERT_TRUE(events.ok()) << events.status();

@@ -14,23 +14,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCES_PER_UNIT = 24
+SOURCES_PER_UNIT = 32
 
 # One fault for the matchers and one for the static analyzer.
 PLANTED = "int Planted() {\n  int* nowhere = 0;\n  return *nowhere;\n}\n"
 PLANTED_CHECKS = ("modernize-use-nullptr", "clang-analyzer-core.NullDereference")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Target:
     name: str
-    flags: tuple[str, ...]
+    flags: list[str] = field(default_factory=list)
+    sources: list[Path] = field(default_factory=list)
 
 
 def tracked_sources(paths: list[str]) -> set[Path]:
@@ -39,8 +39,8 @@ def tracked_sources(paths: list[str]) -> set[Path]:
     return {ROOT / name for name in names if name.endswith(".cc")}
 
 
-def group_by_target(build: Path, sources: set[Path]) -> dict[Target, list[Path]]:
-    groups = defaultdict(list)
+def group_by_target(build: Path, sources: set[Path]) -> list[Target]:
+    targets: dict[str, Target] = {}
     left = set(sources)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
@@ -49,13 +49,16 @@ def group_by_target(build: Path, sources: set[Path]) -> dict[Target, list[Path]]
             # COMPILER FLAGS... -o FOLDER/TARGET.dir/OBJECT -c SOURCE
             _, *flags, _, output, _, _ = shlex.split(entry["command"])
             name = Path(output.partition(".dir/")[0]).name
-            groups[Target(name, tuple(flags))].append(source)
+            target = targets.setdefault(name, Target(name))
+            # A source may have a definition that the others lack.
+            target.flags = max(target.flags, flags, key=len)
+            target.sources.append(source)
     if left:
         sys.exit(f"no target compiles {', '.join(map(str, sorted(left)))}")
-    return groups
+    return list(targets.values())
 
 
-def tidy(sources: list[Path], flags: tuple[str, ...]) -> subprocess.CompletedProcess[str]:
+def tidy(sources: list[Path], flags: list[str]) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as folder:
         # The analyzer enters included .cc files only if the main file has this word in its name.
         unit = Path(folder, "UnifiedSource.cc")
@@ -71,7 +74,7 @@ def check_that_findings_are_reported() -> None:
         source = Path(folder, "core", "planted.cc")
         source.parent.mkdir()
         source.write_text(PLANTED)
-        done = tidy([source], ("-std=c++20",))
+        done = tidy([source], ["-std=c++20"])
     if done.returncode == 0 or not all(check in done.stdout for check in PLANTED_CHECKS):
         sys.exit(f"clang-tidy missed a planted fault:\n{done.stdout}{done.stderr}")
 
@@ -94,9 +97,9 @@ def main() -> int:
 
     check_that_findings_are_reported()
     units = [
-        (target, sources[start : start + SOURCES_PER_UNIT])
-        for target, sources in group_by_target(options.build, tracked_sources(options.paths)).items()
-        for start in range(0, len(sources), SOURCES_PER_UNIT)
+        (target, target.sources[start : start + SOURCES_PER_UNIT])
+        for target in group_by_target(options.build, tracked_sources(options.paths))
+        for start in range(0, len(target.sources), SOURCES_PER_UNIT)
     ]
     if not units:
         sys.exit("there are no C++ sources there")

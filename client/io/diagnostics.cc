@@ -128,7 +128,7 @@ nlohmann::json FindingAsJson(const Finding& finding) {
 }  // namespace
 
 bool HasErrors(const Diagnostics& diagnostics) {
-  return std::any_of(diagnostics.begin(), diagnostics.end(), [](const v1::Diagnostic& diagnostic) {
+  return std::ranges::any_of(diagnostics, [](const v1::Diagnostic& diagnostic) {
     return diagnostic.severity() == v1::SEVERITY_ERROR;
   });
 }

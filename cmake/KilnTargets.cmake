@@ -1,4 +1,4 @@
-# The four kinds of target in this tree.
+# The kinds of target in this tree.
 
 function(_kiln_common name)
   target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
@@ -45,6 +45,17 @@ function(kiln_test name)
     endif()
     add_dependencies(${label}_tests ${name})
   endforeach()
+endfunction()
+
+# kiln_python_test(NAME FILE) runs a unittest script in the same way. It can import the modules for
+# tensor files and cases in tests/gpu.
+function(kiln_python_test name file)
+  add_test(NAME ${name}
+    COMMAND "${KILN_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${file}"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "KILN_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/gpu"
+    TIMEOUT 600)
 endfunction()
 
 # kiln_proto_library(NAME [GRPC] ROOT dir PROTOS relative/paths...)

@@ -18,3 +18,5 @@ target_link_options(kiln_mock_driver PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/mock/exports.map")
 set_target_properties(kiln_mock_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/mock")
+
+kiln_python_test(gpu_bundle_test bundle_test.py)

@@ -11,7 +11,7 @@ absl::StatusOr<CudaDriver> OpenDriver() {
   CudaDriver driver;
   driver.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (driver.library == nullptr) {
-    return absl::UnavailableError(absl::StrFormat("no NVIDIA driver is installed (%s)", dlerror()));
+    return absl::UnavailableError(absl::StrFormat("cannot load the NVIDIA driver (%s)", dlerror()));
   }
   const char* missing = nullptr;
 #define KILN_RESOLVE(name)                      \

@@ -1,0 +1,1 @@
+kiln_python_test(cli_test cli_test.py)

@@ -1,0 +1,5 @@
+# In dependency order. Nothing here is installed, and nothing uses gRPC or a GPU.
+add_subdirectory(support)
+add_subdirectory(ir)
+add_subdirectory(wire)
+add_subdirectory(text)

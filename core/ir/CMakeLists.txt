@@ -1,0 +1,28 @@
+kiln_library(kiln_core_ir
+  SOURCES
+    axioms.cc
+    buffers.cc
+    builder.cc
+    cloner.cc
+    dominance.cc
+    dtype.cc
+    element.cc
+    extent.cc
+    forwarding.cc
+    fusion.cc
+    indexing.cc
+    interval.cc
+    literal.cc
+    module.cc
+    network.cc
+    op.cc
+    symbols.cc
+    type.cc
+    type_rules_control.cc
+    type_rules_indexed.cc
+    type_rules_layout.cc
+    type_rules_math.cc
+    typing.cc
+    value_facts.cc
+    walk.cc
+  DEPS kiln_core_support)

@@ -1,0 +1,262 @@
+#include "core/ir/buffers.h"
+
+#include <algorithm>
+
+#include "core/ir/forwarding.h"
+#include "core/ir/walk.h"
+
+namespace kiln::core {
+namespace {
+
+// The `return` statements that give the right number of values.
+std::vector<const Expr*> ReturnsOf(const Fusion& function) {
+  std::vector<const Expr*> returns;
+  for (const ExprId id : function.All<Expr>()) {
+    const Expr& expr = function[id];
+    if (expr.op == Op::kReturn && expr.operands.size() == function.signature().results.size()) {
+      returns.push_back(&expr);
+    }
+  }
+  return returns;
+}
+
+// Null unless `expr` is a call that fits its callee's signature.
+const Fusion* MatchingCallee(const Module& module, const Expr& expr) {
+  const Fusion* callee = expr.op == Op::kCall ? module.Callee(expr) : nullptr;
+  const bool fits = callee && callee->inputs().size() == expr.operands.size() &&
+                    callee->signature().results.size() == expr.results.size();
+  return fits ? callee : nullptr;
+}
+
+}  // namespace
+
+std::vector<size_t> ConsumedOperands(const Module& module, const Expr& expr) {
+  if (Has(expr.op, kInPlace)) return {0};
+  std::vector<size_t> consumed;
+  if (const Fusion* callee = MatchingCallee(module, expr)) {
+    for (size_t i = 0; i < expr.operands.size(); ++i) {
+      if (callee->signature().parameters[i].writable()) consumed.push_back(i);
+    }
+  }
+  return consumed;
+}
+
+Buffers::Buffers(const Module& module) : module_(module) {
+  // One round settles all but recursive functions, whose summaries grow until they stop changing.
+  const std::vector<Fusion*> order = module.CalleesFirst();
+  absl::flat_hash_set<const Fusion*> done;
+  bool recursive = false;
+  for (const Fusion* function : order) {
+    for (const ExprId id : function->All<Expr>()) {
+      const Fusion* callee = MatchingCallee(module, (*function)[id]);
+      recursive |= callee && !done.contains(callee);
+    }
+    Summarize(*function);
+    done.insert(function);
+  }
+  for (size_t round = 0; recursive && round <= order.size() + 8; ++round) {
+    recursive = false;
+    for (const Fusion* function : order) recursive |= Summarize(*function);
+  }
+  // Callers first, since what they consume reaches back into what their callees return.
+  for (auto function = order.rbegin(); function != order.rend(); ++function) Classify(**function);
+}
+
+ValueSpan Buffers::SourcesOf(ValueId receiver) const {
+  const auto found = sources_.find(receiver);
+  return found == sources_.end() ? ValueSpan() : ValueSpan(found->second);
+}
+
+void Buffers::FindSources(const Fusion& function) {
+  if (summaries_.contains(&function)) {
+    for (const ValueId value : function.All<Value>()) sources_.erase(value);
+  }
+  for (const ExprId id : function.All<Expr>()) {
+    const Expr& expr = function[id];
+    ForEachForward(function, id, [&](size_t operand, ValueId receiver) {
+      if (!function[expr.operands[operand]].literal) {
+        sources_[receiver].push_back(expr.operands[operand]);
+      }
+    });
+    const auto summary = summaries_.find(MatchingCallee(module_, expr));
+    if (summary == summaries_.end()) continue;
+    for (size_t i = 0; i < expr.results.size(); ++i) {
+      const Returned& returned = summary->second[i];
+      for (const size_t parameter : returned.parameters) {
+        if (function[expr.operands[parameter]].literal) continue;
+        sources_[expr.results[i]].push_back(expr.operands[parameter]);
+      }
+      for (const size_t twin : returned.results)
+        sources_[expr.results[i]].push_back(expr.results[twin]);
+    }
+  }
+}
+
+int Buffers::VersionOf(ValueId value) const {
+  const auto found = versions_.find(value);
+  return found == versions_.end() ? kNoVersion : found->second;
+}
+
+bool Buffers::IsVersionOf(ValueId value, size_t parameter) const {
+  const int version = VersionOf(value);
+  return version == kAnyVersion || version == static_cast<int>(parameter);
+}
+
+// Starts each value at "any version", and lowers it until it agrees with all that it comes from.
+void Buffers::FindVersions(const Fusion& function) {
+  const std::vector<Parameter>& parameters = function.signature().parameters;
+  if (std::ranges::none_of(parameters, &Parameter::writable)) return;
+
+  absl::flat_hash_map<ValueId, std::vector<ValueId>> next_versions;
+  std::vector<ValueId> lowered;
+  for (const ValueId value : function.All<Value>()) {
+    const Expr* expr = function.definition(value);
+    ValueSpan earlier = SourcesOf(value);
+    int version = kNoVersion;
+    if (function.IsInput(value)) {
+      const size_t position =
+          std::ranges::find(function.inputs(), value) - function.inputs().begin();
+      if (parameters[position].writable()) version = static_cast<int>(position);
+    } else if (expr && Has(expr->op, kInPlace)) {
+      earlier = ValueSpan(expr->operands).first(1);
+    } else if (expr && expr->op == Op::kCall) {
+      earlier = {};
+      const auto summary = summaries_.find(MatchingCallee(module_, *expr));
+      const size_t result = std::ranges::find(expr->results, value) - expr->results.begin();
+      if (summary == summaries_.end()) {
+        version = kAnyVersion;
+      } else if (const std::optional<size_t> parameter = summary->second[result].version_of) {
+        earlier = ValueSpan(expr->operands).subspan(*parameter, 1);
+      } else if (std::ranges::count_if(summary->second, [](const Returned& r) {
+                   return r.version_of.has_value();
+                 }) < std::ssize(ConsumedOperands(module_, *expr))) {
+        version = kAnyVersion;  // The callee was reported for losing a parameter.
+      }
+    }
+    if (!earlier.empty() || !function.type(value).is_set() || (expr && expr->op == Op::kInvalid)) {
+      version = kAnyVersion;
+    }
+    for (const ValueId source : earlier) next_versions[source].push_back(value);
+    versions_[value] = version;
+    if (version != kAnyVersion) lowered.push_back(value);
+  }
+  while (!lowered.empty()) {
+    const ValueId source = lowered.back();
+    lowered.pop_back();
+    const int given = versions_[source];
+    for (const ValueId value : next_versions[source]) {
+      int& version = versions_[value];
+      const int met = version == kAnyVersion || version == given ? given : kNoVersion;
+      if (std::exchange(version, met) != met) lowered.push_back(value);
+    }
+  }
+}
+
+// Returns whether the summary changed.
+bool Buffers::Summarize(const Fusion& function) {
+  FindSources(function);
+  FindVersions(function);
+  const std::vector<const Expr*> returns = ReturnsOf(function);
+  const std::vector<Parameter>& parameters = function.signature().parameters;
+  std::vector<Returned> summary(function.signature().results.size());
+
+  for (size_t parameter = 0; parameter < parameters.size(); ++parameter) {
+    for (size_t i = 0; i < summary.size() && parameters[parameter].writable(); ++i) {
+      const auto gives_it = [&](const Expr* r) { return IsVersionOf(r->operands[i], parameter); };
+      if (summary[i].version_of || !std::ranges::all_of(returns, gives_it)) continue;
+      summary[i].version_of = parameter;
+      break;
+    }
+  }
+
+  absl::flat_hash_map<ValueId, size_t> plain_parameters;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].writable()) plain_parameters[function.inputs()[i]] = i;
+  }
+  absl::flat_hash_map<ValueId, size_t> first_result;
+  for (size_t i = 0; i < summary.size(); ++i) {
+    std::vector<ValueId> pending;
+    pending.reserve(returns.size());
+    for (const Expr* leaving : returns) pending.push_back(leaving->operands[i]);
+    absl::flat_hash_set<ValueId> seen;
+    while (!pending.empty()) {
+      const ValueId value = pending.back();
+      pending.pop_back();
+      if (!seen.insert(value).second) continue;
+      if (const auto plain = plain_parameters.find(value); plain != plain_parameters.end()) {
+        summary[i].parameters.push_back(plain->second);
+      } else if (const size_t twin = first_result.try_emplace(value, i).first->second;
+                 twin != i && std::ranges::count(summary[i].results, twin) == 0) {
+        summary[i].results.push_back(twin);
+      }
+      const ValueSpan sources = SourcesOf(value);
+      pending.insert(pending.end(), sources.begin(), sources.end());
+    }
+  }
+
+  std::vector<Returned>& stored = summaries_[&function];
+  const bool changed =
+      !std::ranges::equal(stored, summary, [](const Returned& a, const Returned& b) {
+        return a.version_of == b.version_of && a.parameters == b.parameters &&
+               a.results == b.results;
+      });
+  stored = std::move(summary);
+  return changed;
+}
+
+void Buffers::Classify(const Fusion& function) {
+  for (const ValueId value : function.All<Value>()) {
+    for (const ValueId source : SourcesOf(value)) classes_.Join(value, source);
+  }
+  const auto mark = [&](ValueId value) { written_classes_.insert(ClassOf(value)); };
+  const std::vector<ExprId> exprs = function.All<Expr>();
+  for (const ExprId id : exprs) {
+    for (const size_t operand : ConsumedOperands(module_, function[id])) {
+      mark(function[id].operands[operand]);
+    }
+  }
+  for (const ValueId value : function.All<Value>()) {
+    if (VersionOf(value) >= 0 || written_for_callers_.contains(value)) mark(value);
+  }
+  for (const ExprId id : exprs) {
+    const Expr& call = function[id];
+    const Fusion* callee = MatchingCallee(module_, call);
+    for (size_t i = 0; callee && i < call.results.size(); ++i) {
+      if (!IsWritten(call.results[i])) continue;
+      for (const Expr* leaving : ReturnsOf(*callee)) {
+        // A callee in a cycle may have been classified already.
+        written_for_callers_.insert(leaving->operands[i]);
+        mark(leaving->operands[i]);
+      }
+    }
+  }
+}
+
+bool Buffers::IsWritten(ValueId value) const { return written_classes_.contains(ClassOf(value)); }
+
+std::vector<ExprId> Buffers::ExecutionOrder(const Fusion& function, BlockId block) const {
+  if (!IsGraph(function[function[block].body].kind)) return function.Exprs(block);
+  absl::flat_hash_map<ValueId, std::vector<ExprId>> readers;
+  std::vector<std::pair<ValueId, ExprId>> consumers;
+  for (const ExprId top : function.Exprs(block)) {
+    if (Has(function[top].op, kTerminator)) continue;
+    WalkFrom(function, top, [&](ExprId id) {
+      const Expr& expr = function[id];
+      for (const ValueId value : expr.operands) {
+        if (IsWritten(value)) readers[ClassOf(value)].push_back(top);
+      }
+      for (const size_t operand : ConsumedOperands(module_, expr)) {
+        consumers.emplace_back(ClassOf(expr.operands[operand]), top);
+      }
+    });
+  }
+  std::vector<std::pair<ExprId, ExprId>> preferred;
+  for (const auto& [buffer, consumer] : consumers) {
+    for (const ExprId reader : readers[buffer]) {
+      if (reader != consumer) preferred.emplace_back(reader, consumer);
+    }
+  }
+  return DependencyOrder(function, block, preferred).exprs;
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,74 @@
+#ifndef KILN_CORE_IR_BUFFERS_H_
+#define KILN_CORE_IR_BUFFERS_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/ir/module.h"
+#include "core/support/union_find.h"
+
+namespace kiln::core {
+
+// The positions of the operands that `expr` consumes.
+std::vector<size_t> ConsumedOperands(const Module& module, const Expr& expr);
+
+// Which values of a module may name one buffer, and which buffers are written in place. It ignores
+// the order of statements, so it stays true while a pass moves or removes them.
+class Buffers {
+ public:
+  // What a function's result is, seen from a caller.
+  struct Returned {
+    std::optional<size_t> version_of;  // It is the last version of this writable parameter.
+    std::vector<size_t> parameters;    // It may be one of these plain parameters, unchanged.
+    std::vector<size_t> results;       // It may be the same buffer as these earlier results.
+  };
+
+  explicit Buffers(const Module& module);
+
+  // Whether `value` takes part in writing in place: its buffer may be consumed under this name or
+  // another, in this function or a caller, or it is a version of a writable parameter. No rewrite
+  // may merge such a value with another, or forward one in its place, without a `copy`.
+  bool IsWritten(ValueId value) const;
+
+  // Equal for two values that may be one buffer at one time. A consumer's result is a new value.
+  ValueId ClassOf(ValueId value) const { return classes_.Find(value); }
+
+  const std::vector<Returned>& ResultsOf(const Fusion& function) const {
+    return summaries_.at(&function);
+  }
+
+  // The values that control flow or a call hands on to `receiver`.
+  ValueSpan SourcesOf(ValueId receiver) const;
+
+  // Whether `value` is, on every path, a version of the writable parameter at this position.
+  bool IsVersionOf(ValueId value, size_t parameter) const;
+
+  // The order in which a block's statements run. In a digraph, that puts the readers of a buffer
+  // before its consumer wherever the dependencies allow it.
+  std::vector<ExprId> ExecutionOrder(const Fusion& function, BlockId block) const;
+
+ private:
+  // Below 0, a version is one of these instead of a parameter's position.
+  static constexpr int kAnyVersion = -1;  // Not known yet, or hidden by an error.
+  static constexpr int kNoVersion = -2;
+
+  bool Summarize(const Fusion& function);
+  void FindSources(const Fusion& function);
+  void FindVersions(const Fusion& function);
+  int VersionOf(ValueId value) const;
+  void Classify(const Fusion& function);
+
+  const Module& module_;
+  absl::flat_hash_map<const Fusion*, std::vector<Returned>> summaries_;
+  absl::flat_hash_map<ValueId, std::vector<ValueId>> sources_;
+  absl::flat_hash_map<ValueId, int> versions_;
+  UnionFind<ValueId> classes_;
+  absl::flat_hash_set<ValueId> written_classes_;
+  absl::flat_hash_set<ValueId> written_for_callers_;
+};
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_IR_BUFFERS_H_

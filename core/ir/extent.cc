@@ -1,0 +1,341 @@
+#include "core/ir/extent.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/support/limits.h"
+
+namespace kiln::core {
+
+struct Extent::Sum {
+  std::vector<Term> terms;
+  size_t hash = 0;
+  size_t size = 0;
+};
+
+namespace {
+
+using AtomKind = Extent::Atom::Kind;
+using AtomRef = std::shared_ptr<const Extent::Atom>;
+
+// Left out of the range, so that negating and dividing cannot overflow.
+constexpr int64_t kLeastInt64 = std::numeric_limits<int64_t>::min();
+
+std::strong_ordering CompareAtoms(const AtomRef& a, const AtomRef& b) {
+  if (a == b) return std::strong_ordering::equal;
+  if (a->kind != b->kind) return a->kind <=> b->kind;
+  if (a->kind == AtomKind::kSymbol) return a->name <=> b->name;
+  if (const auto order = a->left <=> b->left; order != 0) return order;
+  return a->right <=> b->right;
+}
+
+bool AtomBefore(const AtomRef& a, const AtomRef& b) { return CompareAtoms(a, b) < 0; }
+
+// Higher degrees first.
+std::strong_ordering CompareFactors(const Extent::Factors& a, const Extent::Factors& b) {
+  if (a.size() != b.size()) return b.size() <=> a.size();
+  return std::lexicographical_compare_three_way(a.begin(), a.end(), b.begin(), b.end(),
+                                                CompareAtoms);
+}
+
+int64_t FloorQuotient(int64_t a, int64_t b) {
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+// Empty unless `divisor` divides `term`. The quotient may have no factors.
+std::optional<Extent::Term> DivideTerm(const Extent::Term& term, const Extent::Term& divisor) {
+  if (term.coefficient % divisor.coefficient != 0 ||
+      !std::ranges::includes(term.factors, divisor.factors, AtomBefore)) {
+    return std::nullopt;
+  }
+  Extent::Term quotient{term.coefficient / divisor.coefficient, {}};
+  std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(quotient.factors),
+                              AtomBefore);
+  return quotient;
+}
+
+bool HasNonNegativeForm(const Extent& extent) {
+  return extent.offset() >= 0 && std::ranges::all_of(extent.terms(), [](const Extent::Term& term) {
+           return term.coefficient > 0 &&
+                  std::ranges::all_of(term.factors, [](const AtomRef& atom) {
+                    return HasNonNegativeForm(atom->left) && HasNonNegativeForm(atom->right);
+                  });
+         });
+}
+
+int64_t CommonCoefficient(const Extent& extent, int64_t start) {
+  for (const Extent::Term& term : extent.terms()) start = std::gcd(start, term.coefficient);
+  return start;
+}
+
+const Extent::Atom* SoleAtom(const Extent& extent) {
+  if (extent.offset() != 0 || extent.terms().size() != 1) return nullptr;
+  const Extent::Term& term = extent.terms().front();
+  return term.coefficient == 1 && term.factors.size() == 1 ? term.factors[0].get() : nullptr;
+}
+
+// What an operation gives when an operand is not known.
+Extent Absorbing(const Extent& a, const Extent& b) {
+  return a.is_invalid() || b.is_invalid() ? Extent::Invalid() : Extent::Unknown();
+}
+
+std::string AtomText(const Extent::Atom& atom) {
+  if (atom.kind == AtomKind::kSymbol) return atom.name;
+  const auto operand = [](const Extent& extent) {
+    const bool bare = extent.symbol() != nullptr || extent.constant() >= 0;
+    return bare ? extent.ToString() : absl::StrCat("(", extent.ToString(), ")");
+  };
+  return absl::StrCat(operand(atom.left), atom.kind == AtomKind::kMod ? " % " : " / ",
+                      operand(atom.right));
+}
+
+}  // namespace
+
+Extent Extent::Normalize(std::vector<Term> terms, int64_t offset) {
+  std::ranges::sort(
+      terms, [](const Term& a, const Term& b) { return CompareFactors(a.factors, b.factors) < 0; });
+  Sum sum;
+  for (Term& term : terms) {
+    int64_t* total = nullptr;
+    if (term.factors.empty()) {
+      total = &offset;
+    } else if (!sum.terms.empty() && CompareFactors(sum.terms.back().factors, term.factors) == 0) {
+      total = &sum.terms.back().coefficient;
+    }
+    if (total == nullptr) {
+      sum.terms.push_back(std::move(term));
+    } else if (__builtin_add_overflow(*total, term.coefficient, total)) {
+      return Invalid();
+    }
+  }
+  std::erase_if(sum.terms, [](const Term& term) { return term.coefficient == 0; });
+  for (const Term& term : sum.terms) {
+    if (term.coefficient == kLeastInt64) return Invalid();
+    sum.hash = absl::HashOf(sum.hash, term.coefficient);
+    for (const AtomRef& atom : term.factors) {
+      sum.hash = absl::HashOf(sum.hash, atom->hash);
+      sum.size += atom->size;
+    }
+  }
+  if (offset == kLeastInt64 || sum.size > kMaxExtentSize) return Invalid();
+  Extent result(offset);
+  if (!sum.terms.empty()) result.sum_ = std::make_shared<const Sum>(std::move(sum));
+  return result;
+}
+
+Extent Extent::Of(const Term& term) { return Normalize({term}, 0); }
+
+Extent Extent::Of(Atom atom) {
+  if (!atom.left.is_known() || !atom.right.is_known()) return Absorbing(atom.left, atom.right);
+  atom.hash = absl::HashOf(atom.kind, atom.name, atom.left, atom.right);
+  atom.size = 1 + atom.left.size() + atom.right.size();
+  return Of(Term{1, {std::make_shared<const Atom>(std::move(atom))}});
+}
+
+Extent Extent::Symbol(absl::string_view name) { return Of(Atom{.name = std::string(name)}); }
+
+size_t Extent::Hash() const { return absl::HashOf(sum_ ? sum_->hash : 0, offset_, state_); }
+
+size_t Extent::size() const { return sum_ ? sum_->size : 0; }
+
+std::span<const Extent::Term> Extent::terms() const {
+  return sum_ ? std::span<const Term>(sum_->terms) : std::span<const Term>();
+}
+
+std::optional<int64_t> Extent::constant() const {
+  return is_known() && !sum_ ? std::optional(offset_) : std::nullopt;
+}
+
+const std::string* Extent::symbol() const {
+  const Atom* atom = SoleAtom(*this);
+  return atom != nullptr && atom->kind == AtomKind::kSymbol ? &atom->name : nullptr;
+}
+
+Extent operator+(const Extent& a, const Extent& b) {
+  if (!a.is_known() || !b.is_known()) return Absorbing(a, b);
+  int64_t offset = 0;
+  if (__builtin_add_overflow(a.offset_, b.offset_, &offset) || offset == kLeastInt64) {
+    return Extent::Invalid();
+  }
+  if (!a.sum_ || !b.sum_) {
+    Extent result(offset);
+    result.sum_ = a.sum_ ? a.sum_ : b.sum_;
+    return result;
+  }
+  std::vector<Extent::Term> terms = a.sum_->terms;
+  terms.insert(terms.end(), b.sum_->terms.begin(), b.sum_->terms.end());
+  return Extent::Normalize(std::move(terms), offset);
+}
+
+Extent operator*(const Extent& a, const Extent& b) {
+  if (!a.is_known() || !b.is_known()) return Absorbing(a, b);
+  if (a.constant() == 1 || b.constant() == 0) return b;
+  if (b.constant() == 1 || a.constant() == 0) return a;
+  if (a.terms().size() * b.terms().size() > kMaxExtentSize) return Extent::Invalid();
+
+  std::vector<Extent::Term> terms;
+  bool overflowed = false;
+  const auto multiply = [&](const Extent::Term& x, const Extent::Term& y) {
+    if (x.coefficient == 0 || y.coefficient == 0) return;
+    Extent::Term& term = terms.emplace_back();
+    overflowed |= __builtin_mul_overflow(x.coefficient, y.coefficient, &term.coefficient);
+    std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), AtomBefore);
+  };
+  for (const Extent::Term& x : a.terms()) {
+    for (const Extent::Term& y : b.terms()) multiply(x, y);
+    multiply(x, {b.offset_, {}});
+  }
+  for (const Extent::Term& y : b.terms()) multiply({a.offset_, {}}, y);
+  int64_t offset = 0;
+  overflowed |= __builtin_mul_overflow(a.offset_, b.offset_, &offset);
+  return overflowed ? Extent::Invalid() : Extent::Normalize(std::move(terms), offset);
+}
+
+std::pair<Extent, Extent> Extent::DivideTerms(const Extent& divisor) const {
+  if (!is_known() || !divisor.is_known() || divisor.constant() == 0) return {0, *this};
+  const Term leading = divisor.sum_ ? divisor.terms().front() : Term{divisor.offset_, {}};
+  std::vector<Term> divided;
+  std::vector<Term> left;
+  for (const Term& term : terms()) {
+    if (std::optional<Term> quotient = DivideTerm(term, leading)) {
+      divided.push_back(*std::move(quotient));
+    } else {
+      left.push_back(term);
+    }
+  }
+  if (!divisor.sum_) {
+    const int64_t whole = FloorQuotient(offset_, divisor.offset_);
+    return {Normalize(std::move(divided), whole),
+            Normalize(std::move(left), 0) + (Extent(offset_) - divisor * whole)};
+  }
+  if (divisor.terms().size() == 1 && divisor.offset_ == 0) {
+    return {Normalize(std::move(divided), 0), Normalize(std::move(left), offset_)};
+  }
+  // A divisor with several terms: take the multiples of it that do not bring in new terms.
+  Extent quotient;
+  Extent rest = *this;
+  for (const Term& term : divided) {
+    const Extent smaller = rest - Of(term) * divisor;
+    const auto weight = [](const Extent& e) { return e.terms().size() + (e.offset_ != 0 ? 1 : 0); };
+    if (!smaller.is_known() || weight(smaller) >= weight(rest)) continue;
+    quotient = quotient + Of(term);
+    rest = smaller;
+  }
+  return {quotient, rest};
+}
+
+std::optional<Extent> Extent::DivideExactly(const Extent& divisor) const {
+  auto [quotient, rest] = DivideTerms(divisor);
+  return rest == 0 && divisor != 0 ? std::optional(std::move(quotient)) : std::nullopt;
+}
+
+Extent FloorDiv(const Extent& a, const Extent& b) {
+  if (!a.is_known() || !b.is_known()) return Absorbing(a, b);
+  if (b == 0) return Extent::Invalid();
+  auto [quotient, rest] = a.DivideTerms(b);
+  if (rest == 0 || (rest.constant() && b.constant())) return quotient;
+  if (HasNonNegativeForm(b)) {
+    // (4x + 3) / 8 is x / 2.
+    if (const int64_t common = CommonCoefficient(rest, CommonCoefficient(b, b.offset()));
+        common > 1) {
+      return quotient + FloorDiv(rest.DivideTerms(common).first, b.DivideTerms(common).first);
+    }
+    // x / 4 / 2 is x / 8.
+    if (const Extent::Atom* inner = SoleAtom(rest); inner && inner->kind == AtomKind::kFloorDiv) {
+      return quotient + FloorDiv(inner->left, inner->right * b);
+    }
+  }
+  return quotient + Extent::Of(Extent::Atom{AtomKind::kFloorDiv, "", std::move(rest), b});
+}
+
+Extent Mod(const Extent& a, const Extent& b) {
+  if (!a.is_known() || !b.is_known()) return Absorbing(a, b);
+  if (b == 0) return Extent::Invalid();
+  Extent rest = a.DivideTerms(b).second;
+  if (rest == 0 || (rest.constant() && b.constant())) return rest;
+  return Extent::Of(Extent::Atom{AtomKind::kMod, "", std::move(rest), b});
+}
+
+Extent Extent::Substitute(
+    absl::FunctionRef<std::optional<Extent>(const std::string&)> lookup) const {
+  if (!sum_) return *this;
+  Extent total(offset_);
+  for (const Term& term : terms()) {
+    Extent product(term.coefficient);
+    for (const AtomRef& atom : term.factors) {
+      if (atom->kind == AtomKind::kSymbol) {
+        const std::optional<Extent> replacement = lookup(atom->name);
+        product = product * (replacement ? *replacement : Of(Term{1, {atom}}));
+        continue;
+      }
+      const Extent left = atom->left.Substitute(lookup);
+      const Extent right = atom->right.Substitute(lookup);
+      product = product * (atom->kind == AtomKind::kMod ? Mod(left, right) : FloorDiv(left, right));
+    }
+    total = total + product;
+  }
+  return total;
+}
+
+void Extent::ForEachSymbol(absl::FunctionRef<void(const std::string&)> visit) const {
+  for (const Term& term : terms()) {
+    for (const AtomRef& atom : term.factors) {
+      if (atom->kind == AtomKind::kSymbol) visit(atom->name);
+      atom->left.ForEachSymbol(visit);
+      atom->right.ForEachSymbol(visit);
+    }
+  }
+}
+
+std::string Extent::ToString() const {
+  if (!is_known()) return is_unknown() ? "?" : "<invalid>";
+  std::string text;
+  const auto sign = [&](int64_t value) {
+    if (text.empty()) return value < 0 ? "-" : "";
+    return value < 0 ? " - " : " + ";
+  };
+  for (const Term& term : terms()) {
+    const bool alone = term.factors.size() == 1 &&
+                       (term.coefficient == 1 || (term.coefficient == -1 && !text.empty()));
+    std::vector<std::string> parts;
+    if (std::abs(term.coefficient) != 1) parts.push_back(absl::StrCat(std::abs(term.coefficient)));
+    for (const AtomRef& atom : term.factors) {
+      const bool bare = alone || atom->kind == AtomKind::kSymbol;
+      parts.push_back(bare ? AtomText(*atom) : absl::StrCat("(", AtomText(*atom), ")"));
+    }
+    absl::StrAppend(&text, sign(term.coefficient), absl::StrJoin(parts, " * "));
+  }
+  if (text.empty()) return absl::StrCat(offset_);
+  if (offset_ != 0) absl::StrAppend(&text, sign(offset_), std::abs(offset_));
+  return text;
+}
+
+std::strong_ordering operator<=>(const Extent& a, const Extent& b) {
+  if (a.state_ != b.state_) return a.state_ <=> b.state_;
+  if (a.sum_ != b.sum_) {
+    const auto x = a.terms();
+    const auto y = b.terms();
+    const auto order = std::lexicographical_compare_three_way(
+        x.begin(), x.end(), y.begin(), y.end(), [](const Extent::Term& s, const Extent::Term& t) {
+          const auto by_factors = CompareFactors(s.factors, t.factors);
+          return by_factors != 0 ? by_factors : s.coefficient <=> t.coefficient;
+        });
+    if (order != 0) return order;
+  }
+  return a.offset_ <=> b.offset_;
+}
+
+Extent Product(std::span<const Extent> extents) {
+  return std::accumulate(extents.begin(), extents.end(), Extent(1), std::multiplies<>());
+}
+
+std::string ToString(std::span<const Extent> shape) {
+  const auto append = [](std::string* text, const Extent& extent) { *text += extent.ToString(); };
+  return absl::StrCat("[", absl::StrJoin(shape, ", ", append), "]");
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,115 @@
+#ifndef KILN_CORE_IR_EXTENT_H_
+#define KILN_CORE_IR_EXTENT_H_
+
+#include <compare>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/string_view.h"
+
+namespace kiln::core {
+
+// A symbolic integer: the length of an axis, or an index into one.
+//
+// It is kept as a polynomial in canonical form, over symbols and the quotients and remainders that
+// do not simplify, so `4 * (n + 1)` and `n * 4 + 4` are equal. Extents are immutable and cheap to
+// copy. Symbols that stand in a divisor are taken to be non-negative.
+class Extent {
+ public:
+  struct Atom;
+  using Factors = absl::InlinedVector<std::shared_ptr<const Atom>, 2>;
+  struct Term {
+    int64_t coefficient;
+    Factors factors;  // Sorted, and never empty.
+  };
+
+  Extent(int64_t constant = 0) : offset_(constant) {}  // NOLINT(google-explicit-constructor)
+  static Extent Symbol(absl::string_view name);
+  static Extent Of(const Term& term);
+  // `?`. Arithmetic on it gives `?`.
+  static Extent Unknown() { return Extent(State::kUnknown); }
+  // What overflow, division by zero and runaway growth give. Arithmetic keeps it.
+  static Extent Invalid() { return Extent(State::kInvalid); }
+
+  bool is_unknown() const { return state_ == State::kUnknown; }
+  bool is_invalid() const { return state_ == State::kInvalid; }
+  bool is_known() const { return state_ == State::kKnown; }
+  std::optional<int64_t> constant() const;
+  // The name, if this is one bare symbol.
+  const std::string* symbol() const;
+
+  // The value is the sum of the terms and the offset.
+  std::span<const Term> terms() const;
+  int64_t offset() const { return offset_; }
+
+  friend Extent operator+(const Extent& a, const Extent& b);
+  friend Extent operator*(const Extent& a, const Extent& b);
+  friend Extent operator-(const Extent& a, const Extent& b) { return a + b * -1; }
+  friend Extent FloorDiv(const Extent& a, const Extent& b);
+  friend Extent Mod(const Extent& a, const Extent& b);
+
+  // {q, r} with `*this == q * divisor + r`, where q takes every term that `divisor` divides.
+  std::pair<Extent, Extent> DivideTerms(const Extent& divisor) const;
+  // The quotient, if the form shows that the division leaves nothing.
+  std::optional<Extent> DivideExactly(const Extent& divisor) const;
+
+  // Replaces each symbol for which `lookup` has an answer.
+  Extent Substitute(absl::FunctionRef<std::optional<Extent>(const std::string&)> lookup) const;
+  void ForEachSymbol(absl::FunctionRef<void(const std::string&)> visit) const;
+
+  std::string ToString() const;
+
+  // An arbitrary order, but the same on every run.
+  friend std::strong_ordering operator<=>(const Extent& a, const Extent& b);
+  friend bool operator==(const Extent& a, const Extent& b) { return (a <=> b) == 0; }
+
+  template <typename H>
+  friend H AbslHashValue(H state, const Extent& extent) {
+    return H::combine(std::move(state), extent.Hash());
+  }
+
+ private:
+  enum class State : uint8_t { kKnown, kUnknown, kInvalid };
+  struct Sum;
+
+  explicit Extent(State state) : state_(state) {}
+  static Extent Normalize(std::vector<Term> terms, int64_t offset);
+  static Extent Of(Atom atom);
+  size_t Hash() const;
+  size_t size() const;
+
+  std::shared_ptr<const Sum> sum_;  // Null if there are no terms.
+  int64_t offset_ = 0;
+  State state_ = State::kKnown;
+};
+
+struct Extent::Atom {
+  enum class Kind : uint8_t { kSymbol, kFloorDiv, kMod };
+
+  Kind kind = Kind::kSymbol;
+  std::string name;
+  Extent left;
+  Extent right;
+  size_t hash = 0;
+  size_t size = 1;
+};
+
+Extent FloorDiv(const Extent& a, const Extent& b);
+Extent Mod(const Extent& a, const Extent& b);
+inline Extent CeilDiv(const Extent& a, const Extent& b) { return FloorDiv(a + b - 1, b); }
+
+using Shape = std::vector<Extent>;
+
+Extent Product(std::span<const Extent> extents);
+std::string ToString(std::span<const Extent> shape);  // "[n, 4]"
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_IR_EXTENT_H_

@@ -1,0 +1,120 @@
+// The op table: KILN_OP(enumerator, name, fields of OpInfo). docs/language.md says what each op means.
+
+// Stands for a statement that was reported as wrong.
+KILN_OP(kInvalid, "<invalid>", {.operands = kAny, .results = kAny, .bodies = kAny, .traits = kInternal | kEffect})
+
+// Shape-preserving.
+KILN_OP(kNeg, "neg", Elementwise(1, kNumbers))
+KILN_OP(kAbs, "abs", Elementwise(1, kNumbers))
+KILN_OP(kFloor, "floor", Elementwise(1, kFloats))
+KILN_OP(kSqrt, "sqrt", Elementwise(1, kFloats))
+KILN_OP(kRsqrt, "rsqrt", Elementwise(1, kFloats, kInexact))
+KILN_OP(kExp, "exp", Elementwise(1, kFloats, kInexact))
+KILN_OP(kLog, "log", Elementwise(1, kFloats, kInexact))
+KILN_OP(kTanh, "tanh", Elementwise(1, kFloats, kInexact))
+KILN_OP(kErf, "erf", Elementwise(1, kFloats, kInexact))
+KILN_OP(kSin, "sin", Elementwise(1, kFloats, kInexact))
+KILN_OP(kCos, "cos", Elementwise(1, kFloats, kInexact))
+KILN_OP(kNot, "not", Elementwise(1, kBits))
+KILN_OP(kAdd, "add", Elementwise(2, kNumbers, kCommutative))
+KILN_OP(kSub, "sub", Elementwise(2, kNumbers))
+KILN_OP(kMul, "mul", Elementwise(2, kNumbers, kCommutative))
+KILN_OP(kDiv, "div", Elementwise(2, kNumbers))
+KILN_OP(kRem, "rem", Elementwise(2, kNumbers))
+KILN_OP(kFloorDiv, "floor_div", Elementwise(2, kNumbers))
+KILN_OP(kMod, "mod", Elementwise(2, kNumbers))
+KILN_OP(kPow, "pow", Elementwise(2, kNumbers, kInexact))
+KILN_OP(kMin, "min", Elementwise(2, kAllDtypes, kCommutative))
+KILN_OP(kMax, "max", Elementwise(2, kAllDtypes, kCommutative))
+KILN_OP(kAnd, "and", Elementwise(2, kBits, kCommutative))
+KILN_OP(kOr, "or", Elementwise(2, kBits, kCommutative))
+KILN_OP(kXor, "xor", Elementwise(2, kBits, kCommutative))
+KILN_OP(kShl, "shl", Elementwise(2, kIntegers))
+KILN_OP(kShr, "shr", Elementwise(2, kIntegers))
+// In the order of Comparison.
+KILN_OP(kEq, "eq", Elementwise(2, kAllDtypes, kComparison | kCommutative))
+KILN_OP(kNe, "ne", Elementwise(2, kAllDtypes, kComparison | kCommutative))
+KILN_OP(kLt, "lt", Elementwise(2, kAllDtypes, kComparison))
+KILN_OP(kLe, "le", Elementwise(2, kAllDtypes, kComparison))
+KILN_OP(kGt, "gt", Elementwise(2, kAllDtypes, kComparison))
+KILN_OP(kGe, "ge", Elementwise(2, kAllDtypes, kComparison))
+KILN_OP(kSelect, "select", Elementwise(3, kAllDtypes))
+KILN_OP(kCopy, "copy", Elementwise(1, kAllDtypes))
+KILN_OP(kCast, "cast", {.rule = TypeElementwise, .attributes = {attr::kTo}, .traits = kElementwise})
+KILN_OP(kBitcast, "bitcast", {.rule = TypeElementwise, .attributes = {attr::kTo}, .traits = kElementwise, .dtypes = kNumbers})
+
+// Sources.
+KILN_OP(kConstant, "constant", {.rule = TypeConstant, .operands = 0, .attributes = {attr::kValue}, .traits = kView | kNeedsType})
+KILN_OP(kIota, "iota", {.rule = TypeIota, .operands = 0, .attributes = {attr::kAxis}, .traits = kView | kNeedsType})
+KILN_OP(kDim, "dim", {.rule = TypeDim, .attributes = {attr::kAxis}})
+KILN_OP(kRandom, "random", {.rule = TypeRandom, .operands = 2, .traits = kNeedsType, .first_index = 0})
+
+// Layout.
+KILN_OP(kBroadcast, "broadcast", {.rule = TypeBroadcast, .attributes = {attr::kAxes}, .traits = kView | kNeedsType})
+KILN_OP(kReshape, "reshape", {.rule = TypeReshape, .traits = kView | kNeedsType})
+KILN_OP(kTranspose, "transpose", {.rule = TypeTranspose, .attributes = {attr::kPerm}, .traits = kView})
+KILN_OP(kSlice, "slice", {.rule = TypeSlice, .attributes = {attr::kStart, attr::kStop, Optional(attr::kStep)}, .traits = kView})
+KILN_OP(kReverse, "reverse", {.rule = TypeReverse, .attributes = {attr::kAxes}, .traits = kView})
+KILN_OP(kStrided, "strided", {.rule = TypeStrided, .attributes = {attr::kOffset, attr::kStrides}, .traits = kView | kNeedsType})
+KILN_OP(kConcat, "concat", {.rule = TypeConcat, .operands = AtLeast(1), .attributes = {attr::kAxis}})
+KILN_OP(kPad, "pad", {.rule = TypePad, .operands = 2, .attributes = {attr::kLow, attr::kHigh}})
+KILN_OP(kGather, "gather", {.rule = TypeGather, .operands = 2, .attributes = {Optional(attr::kAxis), Optional(attr::kAxes), Optional(attr::kWindow), Optional(attr::kOob, kOobModes)}, .traits = kCanFail, .first_index = 1})
+KILN_OP(kLoadTile, "load_tile", {.rule = TypeLoadTile, .operands = 3, .traits = kCanFail | kNeedsType, .first_index = 1})
+
+// Combining.
+KILN_OP(kReduce, "reduce", {.rule = TypeReduce, .operands = AtLeast(1), .results = AtLeast(1), .attributes = {Optional(attr::kOp, kCombiners), attr::kAxes}, .bodies = {0, 1}, .traits = kPerElementBody})
+KILN_OP(kScan, "scan", {.rule = TypeScan, .operands = AtLeast(1), .results = AtLeast(1), .attributes = {Optional(attr::kOp, kCombiners), attr::kAxis}, .bodies = {0, 1}, .traits = kPerElementBody})
+KILN_OP(kArgmax, "argmax", {.rule = TypeArgmax, .attributes = {attr::kAxis}})
+KILN_OP(kMatmul, "matmul", {.rule = TypeMatmul, .operands = 2, .attributes = {Optional(attr::kTo)}, .dtypes = kNumbers})
+
+// In place.
+KILN_OP(kStore, "store", {.rule = TypeStore, .operands = 2, .traits = kInPlace})
+KILN_OP(kUpdate, "update", {.rule = TypeUpdate, .operands = AtLeast(2), .traits = kInPlace | kCanFail, .first_index = 2})
+KILN_OP(kStoreTile, "store_tile", {.rule = TypeStoreTile, .operands = 4, .traits = kInPlace | kCanFail, .first_index = 2})
+KILN_OP(kScatter, "scatter", {.rule = TypeScatter, .operands = 3, .attributes = {attr::kAxes, Optional(attr::kOp, kCombiners), Optional(attr::kOob, kOobModes)}, .bodies = {0, 1}, .traits = kInPlace | kCanFail | kPerElementBody, .first_index = 1, .last_index = 1})
+KILN_OP(kScatterAdd, "scatter_add", {.rule = TypeScatterAdd, .operands = 3, .attributes = {attr::kAxis, Optional(attr::kOob, kOobModes)}, .traits = kInPlace | kCanFail, .dtypes = kNumbers, .first_index = 1, .last_index = 1})
+
+// Control.
+KILN_OP(kCall, "call", {.rule = TypeCall, .operands = kAny, .results = kAny, .traits = kControl})
+KILN_OP(kIf, "if", {.rule = TypeIf, .operands = AtLeast(1), .results = kAny, .bodies = {1, 2}, .traits = kControl})
+KILN_OP(kFor, "for", {.rule = TypeFor, .operands = AtLeast(3), .results = kAny, .bodies = 1, .traits = kControl, .first_index = 0, .last_index = 2})
+KILN_OP(kWhile, "while", {.rule = TypeWhile, .operands = kAny, .results = kAny, .bodies = 2, .traits = kControl})
+KILN_OP(kRegion, "region", {.rule = TypeRegion, .operands = kAny, .results = kAny, .bodies = 1, .traits = kControl})
+KILN_OP(kMap, "map", {.rule = TypeMap, .operands = AtLeast(1), .results = AtLeast(1), .bodies = 1, .traits = kPerElementBody})
+KILN_OP(kRequire, "require", {.rule = TypeRequire, .operands = 0, .results = 0, .attributes = {attr::kLeft, {attr::kOp, ComparisonNames()}, attr::kRight}, .traits = kEffect})
+KILN_OP(kAssert, "assert", {.rule = TypeAssert, .results = 0, .traits = kEffect})
+
+// Terminators. Those that leave an owned body are typed by its owner.
+KILN_OP(kReturn, "return", Terminator(kAny, TypeReturn))
+KILN_OP(kYield, "yield", Terminator(kAny))
+KILN_OP(kCondition, "condition", Terminator(AtLeast(1)))
+KILN_OP(kBr, "br", Terminator(0, TypeBranch, 1))
+KILN_OP(kCondBr, "cond_br", Terminator(1, TypeBranch, 2))
+
+// Flat matrices.
+KILN_OP(kMatrixMultiply, "matrix.multiply", {.rule = TypeMatrixMultiply, .operands = 2, .attributes = {attr::kRows, attr::kInner, attr::kCols}, .dtypes = kNumbers})
+KILN_OP(kMatrixTranspose, "matrix.transpose", {.rule = TypeMatrixTranspose, .attributes = {attr::kRows, attr::kCols}})
+KILN_OP(kMatrixLoad, "matrix.load", {.rule = TypeMatrixLoad, .operands = 3, .attributes = {attr::kRows, attr::kCols}, .traits = kCanFail, .first_index = 1})
+KILN_OP(kMatrixStore, "matrix.store", {.rule = TypeMatrixStore, .operands = 4, .attributes = {attr::kRows, attr::kCols}, .traits = kInPlace | kCanFail, .first_index = 2})
+
+// Tensor networks. An edge's value stands for its index, and has the type i64.
+KILN_OP(kEdge, "edge", {.rule = TypeEdge, .operands = 0, .attributes = {Optional(attr::kOpen)}, .traits = kEffect})
+KILN_OP(kNode, "node", {.rule = TypeNode, .operands = AtLeast(1), .results = 0, .traits = kEffect, .dtypes = kNumbers})
+
+// Host plans: fetches a scalar from the device.
+KILN_OP(kHostRead, "host.read", {.rule = TypeElementwise, .traits = kInternal})
+
+// Kernel IR. Addresses are a pointer and a byte offset; `%when` is a predicate.
+KILN_OP(kThreadId, "gpu.thread_id", Gpu(0, 1, 0))
+KILN_OP(kBlockId, "gpu.block_id", Gpu(0, 1, 0))
+KILN_OP(kAddress, "gpu.address", Gpu(2, 1, 0))                      // (%pointer, %bytes)
+KILN_OP(kTable, "gpu.table", {.operands = 0, .attributes = {attr::kValue, attr::kTo}, .traits = kInternal})
+KILN_OP(kMulHigh, "gpu.mul_high", Gpu(2, 1, 0))
+KILN_OP(kFma, "gpu.fma", Gpu(3, 1, 0))
+KILN_OP(kLoad, "gpu.load", Gpu(3, AtLeast(1), kEffect))              // (%when, %pointer, bytes); 0 unless %when
+KILN_OP(kGlobalStore, "gpu.store", Gpu(AtLeast(4), 0, kEffect))      // (%when, %pointer, bytes, %values...)
+KILN_OP(kLoadShared, "gpu.load_shared", Gpu(3, AtLeast(1), kEffect))  // (%when, %offset, bytes)
+KILN_OP(kStoreShared, "gpu.store_shared", Gpu(AtLeast(4), 0, kEffect))
+KILN_OP(kAtomicMax, "gpu.atomic_max", Gpu(3, 0, kEffect))            // (%when, %pointer, %value)
+KILN_OP(kShuffleXor, "gpu.shuffle_xor", Gpu(2, 1, kEffect))          // (%value, lane mask)
+KILN_OP(kBarrier, "gpu.barrier", Gpu(0, 0, kEffect))

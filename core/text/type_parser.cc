@@ -1,0 +1,186 @@
+#include "core/text/type_parser.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/charconv.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/ir/axioms.h"
+#include "core/support/limits.h"
+#include "core/support/spelling.h"
+
+namespace kiln::core {
+
+uint32_t TypeParser::Constant(int64_t value) {
+  const auto [position, is_new] = constants_.try_emplace(value, function_.extents_size());
+  if (is_new) function_.add_extents()->set_constant(value);
+  return position->second;
+}
+
+uint32_t TypeParser::Operation(v1::ExtentOperator op, uint32_t left, uint32_t right) {
+  v1::ExtentOperation& operation = *function_.add_extents()->mutable_operation();
+  operation.set_op(op);
+  operation.set_left(left);
+  operation.set_right(right);
+  return function_.extents_size() - 1;
+}
+
+int64_t TypeParser::ParseInteger() {
+  const bool negative = in_.Accept("-");
+  const Token digits = in_.Expect(Token::Kind::kInteger, "an integer");
+  int64_t value = 0;
+  if (!absl::SimpleAtoi(absl::StrCat(negative ? "-" : "", digits.text), &value)) {
+    in_.Fail(digits, absl::StrCat(Quote(digits.text), " does not fit in 64 bits"));
+  }
+  return value;
+}
+
+uint32_t TypeParser::ParseFactor(int depth) {
+  if (depth > kMaxNesting) {
+    in_.Fail(in_.peek(), absl::StrCat("an extent nests deeper than ", kMaxNesting),
+             Code::kLimitExceeded);
+  }
+  if (in_.At(Token::Kind::kInteger)) return Constant(ParseInteger());
+  if (in_.At(Token::Kind::kWord) && !absl::StrContains(in_.peek().text, '.')) {
+    const auto [position, is_new] = symbols_.try_emplace(in_.Take().text, function_.extents_size());
+    if (is_new) function_.add_extents()->set_symbol(std::string(position->first));
+    return position->second;
+  }
+  if (in_.Accept("?")) {
+    function_.add_extents()->set_unknown(true);
+    return function_.extents_size() - 1;
+  }
+  if (in_.Accept("-")) {
+    const uint32_t zero = Constant(0);
+    return Operation(v1::EXTENT_OPERATOR_SUB, zero, ParseFactor(depth + 1));
+  }
+  if (in_.Accept("(")) {
+    const uint32_t inner = ParseExtent(depth + 1);
+    in_.Expect(")");
+    return inner;
+  }
+  in_.Unexpected("an extent");
+  return 0;
+}
+
+uint32_t TypeParser::ParseProduct(int depth) {
+  uint32_t left = ParseFactor(depth);
+  while (in_.At("*") || in_.At("/") || in_.At("%") || in_.At(Token::Kind::kValue)) {
+    const v1::ExtentOperator op = in_.At("*")   ? v1::EXTENT_OPERATOR_MUL
+                                  : in_.At("/") ? v1::EXTENT_OPERATOR_FLOOR_DIV
+                                                : v1::EXTENT_OPERATOR_MOD;
+    in_.TakeFirstCharacter();
+    left = Operation(op, left, ParseFactor(depth));
+  }
+  return left;
+}
+
+uint32_t TypeParser::ParseExtent(int depth) {
+  uint32_t left = ParseProduct(depth);
+  while (in_.At("+") || in_.At("-")) {
+    const auto op = in_.Take().text == "+" ? v1::EXTENT_OPERATOR_ADD : v1::EXTENT_OPERATOR_SUB;
+    left = Operation(op, left, ParseProduct(depth));
+  }
+  return left;
+}
+
+void TypeParser::ParseType(v1::Type& type) {
+  type.set_ssi(in_.Accept("ssi"));
+  if (type.ssi()) in_.Expect("<");
+  const Token name = in_.Expect(Token::Kind::kWord, "a type");
+  const std::optional<Dtype> dtype = ParseDtype(name.text);
+  if (!dtype && !in_.stuck()) {
+    in_.diagnostics().Error(
+        Code::kUnknownType, in_.LocationOf(name),
+        absl::StrCat("there is no dtype ", Quote(name.text), DidYouMean(name.text, DtypeNames())));
+  }
+  if (in_.At("[")) in_.List("[", "]", [&] { type.add_extents(ParseExtent()); });
+  if (type.ssi()) in_.Expect(">");
+  dtype ? type.set_dtype(static_cast<v1::Dtype>(*dtype)) : type.Clear();
+}
+
+void TypeParser::ParseFact(v1::Fact& fact) {
+  Locate(*fact.mutable_location(), in_.peek());
+  fact.set_left(ParseExtent());
+  const auto signs = ComparisonSigns();
+  const auto sign = std::ranges::find(signs, in_.peek().text);
+  if (sign == signs.end()) return in_.Unexpected("a comparison such as '==' or '<='");
+  in_.Take();
+  fact.set_comparison(static_cast<v1::Comparison>(1 + (sign - signs.begin())));
+  fact.set_right(ParseExtent());
+}
+
+void TypeParser::ParseLiteral(v1::Literal& literal) {
+  if (in_.At("true") || in_.At("false")) return literal.set_boolean(in_.Take().text == "true");
+  const bool negative = in_.Accept("-");
+  if (!negative) in_.Accept("+");
+  const bool is_integer = in_.At(Token::Kind::kInteger);
+  if (!is_integer && !in_.At(Token::Kind::kReal) && !in_.At("inf") && !in_.At("nan")) {
+    return in_.Unexpected("a value or a number");
+  }
+  const Token token = in_.Take();
+  const std::string text = absl::StrCat(negative ? "-" : "", token.text);
+  if (int64_t value = 0; is_integer && absl::SimpleAtoi(text, &value)) {
+    return literal.set_integer(value);
+  }
+  if (uint64_t value = 0; is_integer && absl::SimpleAtoi(text, &value)) {
+    return literal.set_unsigned_integer(value);
+  }
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const absl::from_chars_result read = absl::from_chars(text.data(), end, value);
+  if (read.ptr != end) {
+    in_.Fail(token, absl::StrCat(Quote(text), " is not a decimal number"));
+  } else if ((read.ec != std::errc() && std::abs(value) > 1) || (is_integer && value == -0x1p63)) {
+    in_.Fail(token, absl::StrCat(Quote(text), " is out of range"));
+  }
+  literal.set_real(value);
+}
+
+void TypeParser::SkipAttribute() {
+  for (int depth = 0; !in_.stuck() && (depth > 0 || (!in_.At(",") && !in_.At(")")));) {
+    if (in_.At(Token::Kind::kEnd) || in_.At("{") || in_.At("}")) return in_.Unexpected("')'");
+    depth += in_.At("(") || in_.At("[") ? 1 : in_.At(")") || in_.At("]") ? -1 : 0;
+    in_.Take();
+  }
+}
+
+void TypeParser::ParseAttribute(const AttributeKind* kind, v1::Attribute& attribute) {
+  using enum AttributeKind;
+  const bool is_list = in_.At("[");
+  if (kind && *kind == kLiterals) {
+    if (!is_list) return ParseLiteral(*attribute.mutable_literal());
+    // Nested lists are read in row-major order.
+    v1::LiteralList& list = *attribute.mutable_literals();
+    int depth = 0;
+    do {
+      while (in_.Accept("[")) ++depth;
+      if (!in_.At("]")) ParseLiteral(*list.add_items());
+      while (depth > 0 && in_.Accept("]")) --depth;
+      if (depth > 0) in_.Expect(",");
+    } while (depth > 0 && !in_.stuck());
+    return;
+  }
+  // The decoder reports a value of the wrong kind, beside all the other mistakes.
+  if (!kind || is_list != (*kind == kIntegers || *kind == kExtents)) return SkipAttribute();
+
+  if (*kind == kInteger) return attribute.set_integer(ParseInteger());
+  if (*kind == kExtent) return attribute.set_extent(ParseExtent());
+  if (*kind == kIntegers) {
+    v1::IntegerList& list = *attribute.mutable_integers();
+    return in_.List("[", "]", [&] { list.add_items(ParseInteger()); });
+  }
+  if (*kind == kExtents) {
+    v1::ExtentList& list = *attribute.mutable_extents();
+    return in_.List("[", "]", [&] { list.add_items(ParseExtent()); });
+  }
+  const Token word = in_.Expect(Token::Kind::kWord, *kind == kDtype ? "a dtype" : "a word");
+  if (const std::optional<Dtype> dtype = ParseDtype(word.text); dtype && *kind == kDtype) {
+    return attribute.set_dtype(static_cast<v1::Dtype>(*dtype));
+  }
+  attribute.set_word(std::string(word.text));
+}
+
+}  // namespace kiln::core

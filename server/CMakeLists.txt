@@ -20,5 +20,5 @@ kiln_library(kiln_service
 
 kiln_program(kilnd
   SOURCES daemon.cc detach.cc listener.cc main.cc rpc_call.cc rpc_server.cc
-  DEPS kiln_service kiln_proto_grpc absl::time CLI11::CLI11 gRPC::grpc gRPC::grpc++_reflection)
+  DEPS kiln_service kiln_proto_grpc absl::time CLI11::CLI11 gRPC::grpc++_reflection)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS "KILN_VERSION=\"${PROJECT_VERSION}\"")

@@ -11,9 +11,16 @@ namespace kiln::server {
 // Counts the calls in progress, for the idle timeout and for draining.
 class Activity {
  public:
-  void Begin() {
+  // Returns false once Close has been called.
+  bool Begin() {
     const std::lock_guard lock(mutex_);
-    ++calls_;
+    if (!closed_) ++calls_;
+    return !closed_;
+  }
+
+  void Close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
   }
 
   void End() {
@@ -32,6 +39,7 @@ class Activity {
   using Clock = std::chrono::steady_clock;
 
   mutable std::mutex mutex_;
+  bool closed_ = false;
   int calls_ = 0;
   Clock::time_point last_end_ = Clock::now();
 };

@@ -61,7 +61,9 @@ class CallCount {
 class Call : public std::enable_shared_from_this<Call> {
  public:
   explicit Call(CallEnvironment& environment) : environment_(environment), count_(environment) {}
-  virtual ~Call() = default;
+  virtual ~Call() {
+    if (admitted_) environment_.activity.End();
+  }
 
   // Makes a call of this kind await a client. When one comes, another takes its place.
   template <typename Kind>
@@ -69,7 +71,6 @@ class Call : public std::enable_shared_from_this<Call> {
     const std::shared_ptr<Call> call = std::make_shared<Kind>(environment);
     Continuation* const on_end = Then([call](bool) {
       if (call->context_.IsCancelled()) call->stop_.request_stop();
-      call->environment_.activity.End();
     });
     call->context_.AsyncNotifyWhenDone(on_end);
     call->Request(Then([call, on_end](bool ok) {
@@ -77,8 +78,12 @@ class Call : public std::enable_shared_from_this<Call> {
         delete on_end;  // The server is shutting down, and a call that never began never ends.
         return;
       }
-      call->environment_.activity.Begin();
-      call->Handle(call->TakeRequest());
+      call->admitted_ = call->environment_.activity.Begin();
+      if (call->admitted_) {
+        call->Handle(call->TakeRequest());
+      } else {
+        call->Respond(absl::UnavailableError("the daemon is shutting down"));
+      }
       Await<Kind>(call->environment_);
     }));
   }
@@ -86,14 +91,12 @@ class Call : public std::enable_shared_from_this<Call> {
  protected:
   virtual void Request(void* tag) = 0;
   virtual void Handle(std::string request) = 0;
+  virtual void Respond(absl::StatusOr<absl::Cord> response) = 0;
+
+  Service::Respond Responder() { return std::bind_front(&Call::Respond, shared_from_this()); }
 
   Continuation* KeepAlive() {
     return Then([self = shared_from_this()](bool) {});
-  }
-
-  template <typename Kind, typename Method>
-  auto Bind(Method method) {
-    return std::bind_front(method, std::static_pointer_cast<Kind>(shared_from_this()));
   }
 
   CallEnvironment& environment_;
@@ -116,6 +119,8 @@ class Call : public std::enable_shared_from_this<Call> {
     request_.Clear();
     return bytes;
   }
+
+  bool admitted_ = false;
 };
 
 class UnaryCall : public Call {
@@ -123,9 +128,7 @@ class UnaryCall : public Call {
   using Call::Call;
 
  protected:
-  Service::Respond Responder() { return Bind<UnaryCall>(&UnaryCall::Respond); }
-
-  void Respond(const absl::StatusOr<absl::Cord>& response) {
+  void Respond(absl::StatusOr<absl::Cord> response) override {
     if (response.ok()) {
       writer_.Finish(ToBuffer(*response), grpc::Status::OK, KeepAlive());
     } else {
@@ -185,8 +188,12 @@ class StreamingCompileCall final : public Call {
 
   void Handle(std::string request) override {
     environment_.service.Compile(std::move(request), stop_.get_token(),
-                                 Bind<StreamingCompileCall>(&StreamingCompileCall::OnProgress),
-                                 Bind<StreamingCompileCall>(&StreamingCompileCall::OnResponse));
+                                 std::bind_front(&StreamingCompileCall::OnProgress, Self()),
+                                 Responder());
+  }
+
+  std::shared_ptr<StreamingCompileCall> Self() {
+    return std::static_pointer_cast<StreamingCompileCall>(shared_from_this());
   }
 
   void OnProgress(const v1::Progress& progress) {
@@ -195,7 +202,7 @@ class StreamingCompileCall final : public Call {
     WriteNext();
   }
 
-  void OnResponse(absl::StatusOr<absl::Cord> response) {
+  void Respond(absl::StatusOr<absl::Cord> response) override {
     const std::lock_guard lock(mutex_);
     unsent_ = std::move(response);
     WriteNext();
@@ -222,7 +229,7 @@ class StreamingCompileCall final : public Call {
       return writer_.Finish(ToGrpc(rest.status()), KeepAlive());
     }
     writer_.Write(ToBuffer(absl::Cord(event.SerializeAsString())),
-                  Then(Bind<StreamingCompileCall>(&StreamingCompileCall::OnWritten)));
+                  Then(std::bind_front(&StreamingCompileCall::OnWritten, Self())));
   }
 
   grpc::ServerAsyncWriter<grpc::ByteBuffer> writer_{&context_};

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <future>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "client/support/status_macros.h"
-#include "grpc/grpc.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/security/server_credentials.h"
@@ -24,22 +22,23 @@ namespace {
 constexpr int kMaxRequestBytes = 256 << 20;
 // Clients ping during long calls, and by default gRPC hangs up on more than one in five minutes.
 constexpr int kMinPingIntervalMillis = 5'000;
-constexpr std::chrono::milliseconds kDrainTick(50);
+constexpr std::chrono::milliseconds kDrainTick(10);
+// How long clients get to confirm that they have read everything. An idle one may never do so.
+constexpr std::chrono::milliseconds kGoodbyeTimeout(500);
 
 // At least two, so that hashing one huge request holds up no other.
 unsigned EventThreads() { return std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U); }
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(internal::Address address, Service& service)
-      : address_(std::move(address)), calls_{.service = service} {}
+  GrpcServer(internal::Address address, Listener listener, Service& service)
+      : address_(std::move(address)), listener_(std::move(listener)), calls_{.service = service} {}
 
   absl::Status Listen() {
-    KILN_ASSIGN_OR_RETURN(const internal::Descriptor claim, ClaimAddress(address_));
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address_.ToGrpcString(), grpc::InsecureServerCredentials(),
+    builder.AddListeningPort(listener_.BindAddress(), grpc::InsecureServerCredentials(),
                              &address_.port);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
@@ -60,7 +59,9 @@ class GrpcServer final : public RpcServer {
       AcceptCalls(calls_);
       threads_.emplace_back([this] { RunEvents(calls_); });
     }
-    return absl::OkStatus();
+    absl::Status published = listener_.Publish();
+    if (!published.ok()) Shutdown([] { return true; });
+    return published;
   }
 
   const internal::Address& address() const override { return address_; }
@@ -68,16 +69,14 @@ class GrpcServer final : public RpcServer {
   absl::Duration IdleTime() const override { return calls_.activity.IdleTime(); }
 
   void Shutdown(absl::FunctionRef<bool()> give_up) override {
+    listener_.Withdraw();
+    calls_.activity.Close();
     server_->GetHealthCheckService()->Shutdown();
-    // gRPC also waits for every connection to close, which an idle client may put off for many
-    // seconds. So hang up on those as soon as the last reply is out.
-    const std::future<void> closed =
-        std::async(std::launch::async, [this] { server_->Shutdown(); });
-    while (closed.wait_for(kDrainTick) != std::future_status::ready) {
-      if (IdleTime() >= absl::FromChrono(kDrainTick) || give_up()) {
-        grpc_server_cancel_all_calls(server_->c_server());
-      }
-    }
+    // gRPC's own drain closes a connection right behind its last reply. A client that then writes,
+    // as it does to acknowledge data, gets EPIPE and never reads that reply.
+    while (IdleTime() == absl::ZeroDuration() && !give_up())
+      std::this_thread::sleep_for(kDrainTick);
+    server_->Shutdown(std::chrono::system_clock::now() + kGoodbyeTimeout);
     AwaitLastCall(calls_);
     calls_.queue->Shutdown();
     threads_.clear();
@@ -85,6 +84,7 @@ class GrpcServer final : public RpcServer {
 
  private:
   internal::Address address_;
+  Listener listener_;
   CallEnvironment calls_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::jthread> threads_;
@@ -94,7 +94,8 @@ class GrpcServer final : public RpcServer {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const internal::Address& address,
                                                             Service& service) {
-  auto server = std::make_unique<GrpcServer>(address, service);
+  KILN_ASSIGN_OR_RETURN(Listener listener, Listener::Claim(address));
+  auto server = std::make_unique<GrpcServer>(address, std::move(listener), service);
   KILN_RETURN_IF_ERROR(server->Listen());
   return server;
 }

@@ -26,7 +26,7 @@ class RpcServer {
   // How long no call has been in progress. Health checks and reflection do not count.
   virtual absl::Duration IdleTime() const = 0;
 
-  // Stops listening, and waits for the calls in progress. Cancels them once `give_up`, which is
+  // Refuses new calls, and waits for those in progress. Cancels them once `give_up`, which is
   // asked many times a second, returns true.
   virtual void Shutdown(absl::FunctionRef<bool()> give_up) = 0;
 };

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "tests/e2e/fixtures.h"
+#include "tests/e2e/raw_channel.h"
 
 namespace kiln::e2e {
 namespace {
@@ -151,12 +153,30 @@ TEST(ShutdownTest, DrainsCallsInProgress) {
     PendingCompile call = BeginCompile(daemon, Scale(1));
     daemon.Signal(signal);
     EXPECT_TRUE(Eventually([&] { return !std::filesystem::exists(folder / "socket"); }));
+    EXPECT_TRUE(Eventually([&] { return !daemon.client().GetInfo().ok(); }));
     EXPECT_FALSE(daemon.HasEnded());
+    const Daemon successor({"--listen", daemon.address()});
     kill(worker, SIGCONT);
     Compiled(call.get());
     EXPECT_EQ(daemon.Wait(), 0);
     EXPECT_FALSE(IsRunning(worker));
+    ExpectFreshCompile(successor, Scale(1));
   }
+}
+
+TEST(ShutdownTest, ADrainingDaemonSaysSo) {
+  const Daemon daemon;
+  const pid_t worker = FreezeWorker(daemon);
+  PendingCompile call = BeginCompile(daemon, Scale(1));
+  daemon.Signal(SIGTERM);
+  RawChannel probe(daemon.address());
+  constexpr char kNotServing[] = "\x08\x02";
+  EXPECT_TRUE(Eventually(
+      [&] { return probe.Call("/grpc.health.v1.Health/Check", "").value() == kNotServing; }));
+  EXPECT_TRUE(
+      Failed(daemon.client().GetInfo().status(), StatusCode::kUnavailable, "shutting down"));
+  kill(worker, SIGCONT);
+  Compiled(call.get());
 }
 
 TEST(ShutdownTest, GivesUpAfterTheDrainTimeoutOrASecondSignal) {

@@ -31,7 +31,6 @@ until kiln info >/dev/null 2>&1; do
   fi
   sleep 0.1
 done
-echo "kilnd is listening on $KILN_SERVER"
 
 heading "Compile a transformer's layer norm for sm_90"
 show kiln compile examples/layer_norm.kir --arch sm_90 --remarks -o "$out/layer_norm.kiln" 2>&1

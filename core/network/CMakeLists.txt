@@ -1,0 +1,3 @@
+kiln_library(kiln_core_network
+  SOURCES contract_policy.cc plan.cc policies.cc
+  DEPS kiln_core_ir)

@@ -32,14 +32,14 @@ int DefaultWorkers() {
 
 void AddSeconds(CLI::App& app, const std::string& name, absl::Duration& value,
                 const std::string& help) {
-  const auto read = [&value, name](const std::string& text) {
+  const auto read = [&value](const std::string& text) {
     double seconds = 0;
     if (!absl::SimpleAtod(text, &seconds) || !(seconds >= 0)) {
-      throw CLI::ValidationError(name, "expected a number of seconds, not '" + text + "'");
+      throw CLI::ValidationError("expected a number of seconds, not '" + text + "'");
     }
     value = absl::Seconds(seconds);
   };
-  app.add_option_function<std::string>(name, read, help)->type_name("SECONDS");
+  app.add_option(name)->description(help)->each(read)->type_name("SECONDS");
 }
 
 void AddSize(CLI::App& app, const std::string& name, size_t& value, const std::string& help) {
@@ -56,7 +56,7 @@ void AddOptions(CLI::App& app, DaemonOptions& options) {
   const auto read_address = [&options](const std::string& text) {
     absl::StatusOr<internal::Address> address = internal::Address::Parse(text);
     if (!address.ok()) {
-      throw CLI::ValidationError("--listen", std::string(address.status().message()));
+      throw CLI::ValidationError(std::string(address.status().message()));
     }
     options.listen = *std::move(address);
   };
@@ -65,9 +65,9 @@ void AddOptions(CLI::App& app, DaemonOptions& options) {
 
   app.set_version_flag("--version",
                        absl::StrCat("kilnd ", KILN_VERSION, " (build ", internal::BuildId(), ")"));
-  app.add_option_function<std::string>(
-         "--listen", read_address,
-         absl::StrCat("HOST:PORT or unix:PATH (default: ", kDefaultAddress, ")"))
+  app.add_option("--listen")
+      ->description(absl::StrCat("HOST:PORT or unix:PATH (default: ", kDefaultAddress, ")"))
+      ->each(read_address)
       ->type_name("ADDRESS");
   app.add_option("--cache-dir", options.cache_dir,
                  "Folder for cached results; created, but this release caches in memory only")

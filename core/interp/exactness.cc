@@ -1,0 +1,34 @@
+#include "core/interp/exactness.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/ir/indexing.h"
+
+namespace kiln::core {
+
+bool IsExact(const Fusion& function, const Expr& expr) {
+  const auto is_float = [&](ValueId value) { return IsFloat(function.type(value).dtype); };
+  if (!std::ranges::any_of(expr.results, is_float)) return true;
+  switch (expr.op) {
+    case Op::kMatmul:
+    case Op::kMatrixMultiply:
+      return false;
+    case Op::kReduce:
+    case Op::kScan:
+    case Op::kScatter:
+    case Op::kScatterAdd: {
+      // A device combines in another order, and in less precision.
+      const std::optional<Op> combiner = CombiningOp(expr, Dtype::kF32);
+      return expr.bodies.empty() && combiner != Op::kAdd && combiner != Op::kMul;
+    }
+    default:
+      return !Has(expr.op, kInexact);
+  }
+}
+
+bool HasUnspecifiedBits(Dtype dtype, Element element) {
+  return IsFloat(dtype) && std::isnan(ToDouble(dtype, element));
+}
+
+}  // namespace kiln::core

@@ -2,24 +2,11 @@
 
 #include <google/protobuf/util/json_util.h>
 
-#include <cerrno>
-#include <cstdio>
-#include <filesystem>
-#include <system_error>
-
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/io/file.h"
 #include "client/io/terminal.h"
 
 namespace kiln::cli {
-namespace {
-
-std::filesystem::path Resolved(const std::string& path) {
-  std::error_code error;
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-}
-
-}  // namespace
 
 io::ExitCode Fail(io::ExitCode code, const absl::Status& status) {
   io::PrintError("kiln", status);
@@ -31,8 +18,8 @@ io::ExitCode FailCall(const absl::Status& status) {
 }
 
 io::ExitCode Print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return io::kExitDone;
-  return Fail(io::kExitRejected, absl::ErrnoToStatus(errno, "cannot write the standard output"));
+  const absl::Status written = io::WriteStandardOutput(text);
+  return written.ok() ? io::kExitDone : Fail(io::kExitRejected, written);
 }
 
 io::ExitCode Report(const io::Diagnostics& diagnostics, const io::Source& source,
@@ -52,18 +39,6 @@ absl::StatusOr<Client> Connect(const ServiceFlags& flags) {
 CallOptions CallOptionsFor(const ServiceFlags& flags) {
   if (!flags.timeout_seconds) return {};
   return {.deadline = absl::Now() + absl::Seconds(*flags.timeout_seconds)};
-}
-
-absl::Status CheckOutput(const std::string& output, std::span<const std::string> others) {
-  const std::filesystem::path resolved = Resolved(output);
-  std::error_code error;
-  if (resolved.empty() || std::filesystem::is_other(resolved, error)) return absl::OkStatus();
-  for (const std::string& other : others) {
-    if (Resolved(other) == resolved) {
-      return absl::InvalidArgumentError(absl::StrCat("writing ", output, " would replace ", other));
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> MessageAsJson(const google::protobuf::Message& message) {

@@ -3,7 +3,6 @@
 #ifndef KILN_CLIENT_CLI_COMMON_H_
 #define KILN_CLIENT_CLI_COMMON_H_
 
-#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -32,9 +31,6 @@ absl::StatusOr<Client> Connect(const ServiceFlags& flags);
 
 // The timeout counts from now.
 CallOptions CallOptionsFor(const ServiceFlags& flags);
-
-// Refuses an output that would replace one of the command's other files.
-absl::Status CheckOutput(const std::string& output, std::span<const std::string> others);
 
 // In Protobuf's JSON mapping, with the field names of the .proto files.
 absl::StatusOr<std::string> MessageAsJson(const google::protobuf::Message& message);

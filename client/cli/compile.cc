@@ -23,7 +23,7 @@ v1::CompileRequest MakeRequest(const CompileFlags& flags, const io::Source& sour
 }  // namespace
 
 io::ExitCode Compile(const CompileFlags& flags) {
-  const absl::Status usage = CheckOutput(flags.output, {&flags.source.file, 1});
+  const absl::Status usage = io::CheckOutput(flags.output, {&flags.source.file, 1});
   if (!usage.ok()) return Fail(io::kExitUsage, usage);
   const absl::StatusOr<Client> client = Connect(flags.service);
   if (!client.ok()) return Fail(io::kExitUsage, client.status());

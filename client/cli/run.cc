@@ -31,12 +31,12 @@ std::string StatsAsJson(const std::vector<LaunchStats>& launches) {
 }
 
 absl::Status CheckRunFlags(const RunFlags& flags) {
-  KILN_RETURN_IF_ERROR(CheckOutput(flags.outputs, {{flags.artifact, flags.inputs}}));
+  KILN_RETURN_IF_ERROR(io::CheckOutput(flags.outputs, {{flags.artifact, flags.inputs}}));
   if (!flags.stats) return absl::OkStatus();
   if (flags.device != "sim") {
     return absl::InvalidArgumentError("--stats needs --device sim: only the simulator counts");
   }
-  return CheckOutput(*flags.stats, {{flags.artifact, flags.inputs, flags.outputs}});
+  return io::CheckOutput(*flags.stats, {{flags.artifact, flags.inputs, flags.outputs}});
 }
 
 // A fault in a kernel or the driver is no verdict on the input.

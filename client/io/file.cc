@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <optional>
 #include <system_error>
@@ -107,6 +108,11 @@ absl::Status WriteInPlace(const OutputFile& file, const Destination& destination
   return WriteAll(descriptor, file.contents) ? absl::OkStatus() : WriteError(file.path);
 }
 
+std::filesystem::path Resolved(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
@@ -154,6 +160,24 @@ absl::Status WriteFiles(std::span<const OutputFile> files) {
       return WriteError(files[i].path);
     }
     staged[i].temporary.clear();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteStandardOutput(std::string_view contents) {
+  const bool whole = std::fwrite(contents.data(), 1, contents.size(), stdout) == contents.size();
+  if (whole && std::fflush(stdout) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write the standard output");
+}
+
+absl::Status CheckOutput(const std::string& output, std::span<const std::string> others) {
+  const std::filesystem::path resolved = Resolved(output);
+  std::error_code error;
+  if (resolved.empty() || std::filesystem::is_other(resolved, error)) return absl::OkStatus();
+  for (const std::string& other : others) {
+    if (Resolved(other) == resolved) {
+      return absl::InvalidArgumentError(absl::StrCat("writing ", output, " would replace ", other));
+    }
   }
   return absl::OkStatus();
 }

@@ -26,6 +26,11 @@ struct OutputFile {
 // Like WriteFile, but no file is replaced until all have been written.
 absl::Status WriteFiles(std::span<const OutputFile> files);
 
+absl::Status WriteStandardOutput(std::string_view contents);
+
+// Refuses an output that would replace one of the command's other files.
+absl::Status CheckOutput(const std::string& output, std::span<const std::string> others);
+
 }  // namespace kiln::io
 
 #endif  // KILN_CLIENT_IO_FILE_H_

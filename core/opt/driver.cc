@@ -1,0 +1,208 @@
+#include "core/opt/driver.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "client/io/diagnostics.h"
+#include "client/io/file.h"
+#include "client/io/safetensors.h"
+#include "client/io/source.h"
+#include "client/io/terminal.h"
+#include "client/support/status_macros.h"
+#include "core/opt/host_tensors.h"
+#include "core/passes/instruments.h"
+#include "core/passes/passes.h"
+#include "core/support/spelling.h"
+#include "core/text/load.h"
+#include "core/wire/codec.h"
+
+namespace kiln::core::opt {
+namespace {
+
+// Stands for LoweringPasses() in a list of passes.
+constexpr absl::string_view kLower = "lower";
+
+using Passes = std::vector<const Pass*>;
+
+io::ExitCode Written(const absl::Status& status) {
+  return status.ok() ? io::kExitDone : Fail(io::kExitRejected, status);
+}
+
+absl::StatusOr<Passes> FindPasses(const std::vector<std::string>& names) {
+  Passes passes;
+  for (const std::string& name : names) {
+    if (name == kLower) {
+      std::ranges::copy(LoweringPasses(), std::back_inserter(passes));
+    } else if (const Pass* pass = FindPass(name)) {
+      passes.push_back(pass);
+    } else if (!name.empty()) {
+      Speller speller(name);
+      for (const Pass* known : AllPasses()) speller.Consider(known->name);
+      speller.Consider(kLower);
+      const std::string hint = speller.Hint();
+      return absl::InvalidArgumentError(
+          absl::StrCat("there is no pass ", Quote(name),
+                       hint.empty() ? "; see `kiln-opt --list-passes`" : hint));
+    }
+  }
+  return passes;
+}
+
+absl::Status CheckFlags(const Flags& flags) {
+  if (flags.emit == "proto" && flags.output.empty()) {
+    return absl::InvalidArgumentError("--emit=proto needs -o");
+  }
+  if (flags.interpret) return io::CheckOutput(flags.outputs, {{flags.file, flags.inputs}});
+  return flags.output.empty() ? absl::OkStatus() : io::CheckOutput(flags.output, {{flags.file}});
+}
+
+// What the action needs that no pass in `passes` gives.
+void AddNeededPasses(const Flags& flags, const Module& module, Passes& passes) {
+  const auto need = [&](Property property) {
+    const auto produces = [&](const Pass* pass) { return pass->produced.Contains(property); };
+    const Passes all = AllPasses();
+    const auto producer = std::ranges::find_if(all, produces);
+    if (producer != all.end() && std::ranges::none_of(passes, produces)) {
+      passes.push_back(*producer);
+    }
+  };
+  Diagnostics unresolved;
+  if (flags.interpret && !Verify(module, {Property::kShapesKnown}, unresolved).empty()) {
+    need(Property::kShapesKnown);
+  }
+}
+
+PrintOptions PrintOptionsOf(const Flags& flags) {
+  return {.locations = flags.print_locations, .facts = flags.print_facts};
+}
+
+void PrintTimings(const std::vector<PassTiming>& timings) {
+  const auto print = [](absl::string_view name, std::chrono::duration<double, std::milli> time) {
+    absl::FPrintF(stderr, "%10.3f ms  %s\n", time.count(), name);
+  };
+  std::chrono::nanoseconds total{};
+  for (const PassTiming& timing : timings) {
+    print(timing.pass, timing.time);
+    total += timing.time;
+  }
+  print("total", total);
+}
+
+absl::Status RunPasses(const Flags& flags, const Passes& passes, Module& module,
+                       Diagnostics& diagnostics) {
+  PassPipeline pipeline(kStructural);
+  if (!flags.no_verify) pipeline.AddInstrument(std::make_unique<VerificationInstrument>());
+  // Inside the verification, so that IR which a pass broke is printed too.
+  if (flags.print_after_all) {
+    pipeline.AddInstrument(std::make_unique<PrintInstrument>(
+        [](const std::string& text) { std::fputs(text.c_str(), stderr); }, PrintOptionsOf(flags)));
+  }
+  std::vector<PassTiming> timings;
+  if (flags.time_passes) pipeline.AddInstrument(std::make_unique<TimingInstrument>(timings));
+  for (const Pass* pass : passes) pipeline.Add(*pass);
+
+  PassContext context = {diagnostics, flags.remarks, flags.fast_math};
+  absl::Status status = pipeline.Run(module, context);
+  if (flags.time_passes) PrintTimings(timings);
+  return status;
+}
+
+void Report(const Diagnostics& diagnostics, const io::Source& source) {
+  io::Diagnostics messages;
+  for (const Diagnostic& diagnostic : diagnostics.Sorted()) *messages.Add() = Encode(diagnostic);
+  io::PrintDiagnostics(messages, source);
+}
+
+// Empty if the program is rejected.
+std::optional<Module> LoadChecked(const Flags& flags, const v1::Program& program,
+                                  Diagnostics& diagnostics) {
+  std::optional<Module> module = Load(program, diagnostics);
+  if (!module) return std::nullopt;
+  if (!flags.entry.empty()) {
+    const std::string entry(absl::StripPrefix(flags.entry, "@"));
+    SelectEntryPoints(*module, {&entry, 1}, program.path(), diagnostics);
+  }
+  return CheckProgram(*module, diagnostics) ? std::move(module) : std::nullopt;
+}
+
+absl::Status InterpretFiles(const Flags& flags, const Module& module, const Fusion& entry) {
+  std::vector<std::string> names;
+  for (const ValueId input : entry.inputs()) names.push_back(entry[input].name);
+  KILN_ASSIGN_OR_RETURN(const std::vector<HostTensor> given,
+                        io::ReadArguments(flags.inputs, names));
+  std::vector<Tensor> arguments(given.size());
+  std::ranges::transform(given, arguments.begin(), FromHostTensor);
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> computed,
+                        Interpret(module, entry, std::move(arguments), {.fuel = flags.fuel}));
+  std::vector<HostTensor> results(computed.size());
+  std::ranges::transform(computed, results.begin(), ToHostTensor);
+  return io::WriteFile(flags.outputs, io::EncodeResults(std::move(results)));
+}
+
+io::ExitCode InterpretEntryPoint(const Flags& flags, const Module& module) {
+  const std::vector<std::string>& entries = module.entry_points();
+  if (entries.size() == 1) return Written(InterpretFiles(flags, module, *module.Find(entries[0])));
+  const std::string why = entries.empty()
+                              ? "every function is called by another"
+                              : "the entry points are @" + absl::StrJoin(entries, ", @");
+  return Fail(io::kExitUsage, absl::InvalidArgumentError("--entry is needed: " + why));
+}
+
+io::ExitCode Emit(const Flags& flags, const Module& module) {
+  const std::string contents = flags.emit == "proto" ? Encode(module).SerializeAsString()
+                                                     : Print(module, PrintOptionsOf(flags));
+  return Written(flags.output.empty() ? io::WriteStandardOutput(contents)
+                                      : io::WriteFile(flags.output, contents));
+}
+
+}  // namespace
+
+io::ExitCode Run(const Flags& flags) {
+  if (const absl::Status usage = CheckFlags(flags); !usage.ok()) return Fail(io::kExitUsage, usage);
+  absl::StatusOr<Passes> passes = FindPasses(flags.passes);
+  if (!passes.ok()) return Fail(io::kExitUsage, passes.status());
+  const absl::StatusOr<io::Source> source = io::LoadSource(flags.file);
+  if (!source.ok()) return Fail(io::kExitRejected, source.status());
+
+  Diagnostics diagnostics;
+  std::optional<Module> module = LoadChecked(flags, source->program, diagnostics);
+  absl::Status status;
+  if (module) {
+    AddNeededPasses(flags, *module, *passes);
+    status = RunPasses(flags, *passes, *module, diagnostics);
+  }
+  Report(diagnostics, *source);
+  if (!status.ok()) {
+    return Fail(absl::IsFailedPrecondition(status) ? io::kExitUsage : io::kExitServiceFailed,
+                status);
+  }
+  if (!module || diagnostics.has_errors()) return io::kExitRejected;
+  return flags.interpret ? InterpretEntryPoint(flags, *module) : Emit(flags, *module);
+}
+
+io::ExitCode ListPasses() {
+  std::string text;
+  const auto list = [&](absl::string_view name, absl::string_view summary) {
+    absl::StrAppendFormat(&text, "%-21s%s\n", name, summary);
+  };
+  for (const Pass* pass : AllPasses()) list(pass->name, pass->summary);
+  list(kLower, absl::StrJoin(LoweringPasses(), ",", [](std::string* out, const Pass* pass) {
+         absl::StrAppend(out, pass->name);
+       }));
+  return Written(io::WriteStandardOutput(text));
+}
+
+io::ExitCode Fail(io::ExitCode code, const absl::Status& status) {
+  io::PrintError("kiln-opt", status);
+  return code;
+}
+
+}  // namespace kiln::core::opt

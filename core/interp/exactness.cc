@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/interp/scalar_ops.h"
 #include "core/ir/indexing.h"
 
 namespace kiln::core {
@@ -29,6 +30,19 @@ bool IsExact(const Fusion& function, const Expr& expr) {
 
 bool HasUnspecifiedBits(Dtype dtype, Element element) {
   return IsFloat(dtype) && std::isnan(ToDouble(dtype, element));
+}
+
+std::optional<Element> EvaluateExactly(const Fusion& function, const Expr& expr,
+                                       std::span<const Element> operands) {
+  if (!IsExact(function, expr)) return std::nullopt;
+  const Dtype from = function.type(expr.operands.back()).dtype;
+  const Dtype to = function.type(expr.result()).dtype;
+  const Element result = EvaluateElement(expr.op, from, to, operands);
+  if (expr.op == Op::kBitcast &&
+      (HasUnspecifiedBits(from, operands[0]) || HasUnspecifiedBits(to, result))) {
+    return std::nullopt;
+  }
+  return result;
 }
 
 }  // namespace kiln::core

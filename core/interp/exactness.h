@@ -3,6 +3,9 @@
 #ifndef KILN_CORE_INTERP_EXACTNESS_H_
 #define KILN_CORE_INTERP_EXACTNESS_H_
 
+#include <optional>
+#include <span>
+
 #include "core/ir/fusion.h"
 
 namespace kiln::core {
@@ -12,6 +15,10 @@ bool IsExact(const Fusion& function, const Expr& expr);
 
 // Whether it is a NaN, whose bits no `bitcast` on the host may rely on or promise.
 bool HasUnspecifiedBits(Dtype dtype, Element element);
+
+// One element of a shape-preserving statement's result. Empty if a device's might differ.
+std::optional<Element> EvaluateExactly(const Fusion& function, const Expr& expr,
+                                       std::span<const Element> operands);
 
 }  // namespace kiln::core
 

@@ -77,6 +77,7 @@ class Machine {
 
   // Each step burns one unit.
   absl::Status Burn(uint64_t fuel);
+  uint64_t fuel() const { return fuel_; }
   absl::Status BeginCall();
   void EndCall() { ++calls_left_; }
 

@@ -32,6 +32,9 @@ class ConcreteRun {
       : options_(options),
         machine_(module, options.body_frames ? *options.body_frames : standard_frames_,
                  options.fuel, options.max_call_depth) {}
+  ~ConcreteRun() {
+    if (options_.fuel_burned) *options_.fuel_burned = options_.fuel - machine_.fuel();
+  }
 
   const InterpretOptions& options() const { return options_; }
   Machine& machine() { return machine_; }

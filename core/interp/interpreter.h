@@ -20,6 +20,7 @@ struct InterpretOptions {
   // A unit for each step of a frame, which is about one statement, and for each 64 elements of
   // work.
   uint64_t fuel = 200'000'000;
+  uint64_t* fuel_burned = nullptr;  // If given, it is set when the run ends, however it does.
   size_t max_call_depth = 10'000;
   size_t max_elements = size_t{1} << 28;  // Of one tensor.
 

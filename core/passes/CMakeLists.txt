@@ -1,5 +1,7 @@
 kiln_library(kiln_core_passes
   SOURCES
+    contract_networks.cc
+    fold_constants.cc
     instruments.cc
     passes.cc
     pipeline.cc

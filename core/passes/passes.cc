@@ -21,7 +21,7 @@ std::vector<const Pass*> LoweringPasses() {
   return {
       // Down to plain tensor ops.
       // &kInferShapesPass,
-      // &kContractNetworksPass,
+      &kContractNetworksPass,
       // &kLowerMatrixPass,
 
       // Down to one flat body for each entry point and kernel.
@@ -30,7 +30,7 @@ std::vector<const Pass*> LoweringPasses() {
       // &kFlattenControlPass,
 
       // Simplify. Branches become selects here, before SSI arguments would keep them.
-      // &kFoldConstantsPass,
+      &kFoldConstantsPass,
       // &kCsePass,
       // &kCanonicalizePass,
 

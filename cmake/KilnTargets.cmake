@@ -47,11 +47,11 @@ function(kiln_test name)
   endforeach()
 endfunction()
 
-# kiln_python_test(NAME FILE) runs a unittest script in the same way. It can import the modules for
-# tensor files and cases in tests/gpu.
+# kiln_python_test(NAME FILE [ARGUMENT...]) runs a script in the same way. It can import the modules
+# for tensor files and cases in tests/gpu.
 function(kiln_python_test name file)
   add_test(NAME ${name}
-    COMMAND "${KILN_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${file}"
+    COMMAND "${KILN_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${file}" ${ARGN}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "KILN_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/gpu"

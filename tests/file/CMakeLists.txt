@@ -1,0 +1,15 @@
+# Each folder of cases is one test.
+file(GLOB cases CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*/*.kir")
+list(TRANSFORM cases REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  kiln_python_test(file_${folder}_test run_cases.py "tests/file/${folder}")
+  if(NOT folder STREQUAL "run")
+    set_tests_properties(file_${folder}_test PROPERTIES LABELS core)
+  endif()
+endforeach()
+
+if(NOT TARGET core_tests)
+  add_custom_target(core_tests)
+endif()
+add_dependencies(core_tests kiln-opt)

@@ -125,27 +125,42 @@ class NetworkEmitter {
     return builder_.Reshape(Transposed(tensor, Chained({batch, rows, cols})), std::move(shape));
   }
 
-  Factor Contracted(Factor left, Factor right, size_t result) {
-    // With the result's last axis on the right, the usual products need no transpose at the end.
-    const Edges& open = network_.open_edges;
-    if (!open.empty() && HasEdge(left.edges, open.back()) && !HasEdge(right.edges, open.back())) {
-      std::swap(left, right);
-    }
+  // The part that each edge plays in a product.
+  struct Roles {
     Edges batch;
-    Edges inner;
     Edges rows;
+    Edges inner;
     Edges cols;
+  };
+
+  Roles RolesOf(const Factor& left, const Factor& right, size_t result) const {
+    Roles roles;
     for (const size_t edge : left.edges) {
-      Edges& shared = HasEdge(plan_.EdgesOf(result), edge) ? batch : inner;
-      (HasEdge(right.edges, edge) ? shared : rows).push_back(edge);
+      Edges& shared = HasEdge(plan_.EdgesOf(result), edge) ? roles.batch : roles.inner;
+      (HasEdge(right.edges, edge) ? shared : roles.rows).push_back(edge);
     }
     for (const size_t edge : right.edges) {
-      if (!HasEdge(left.edges, edge)) cols.push_back(edge);
+      if (!HasEdge(left.edges, edge)) roles.cols.push_back(edge);
     }
+    return roles;
+  }
 
+  int TransposesFor(const Factor& left, const Factor& right, size_t result) const {
+    const auto [batch, rows, inner, cols] = RolesOf(left, right, result);
+    const bool is_last = result + 1 == plan_.tensor_count();
+    return int{left.edges != Chained({batch, rows, inner})} +
+           int{right.edges != Chained({batch, inner, cols})} +
+           int{is_last && network_.open_edges != Chained({batch, rows, cols})};
+  }
+
+  Factor Contracted(Factor left, Factor right, size_t result) {
+    if (TransposesFor(right, left, result) < TransposesFor(left, right, result)) {
+      std::swap(left, right);
+    }
+    const auto [batch, rows, inner, cols] = RolesOf(left, right, result);
     const bool is_last = result + 1 == plan_.tensor_count();
     if (inner.empty()) {
-      const Edges all = is_last ? open : Chained({left.edges, cols});
+      const Edges all = is_last ? network_.open_edges : Chained({left.edges, cols});
       return {builder_.Emit(Op::kMul, {Spread(left, all), Spread(right, all)}), all};
     }
     if (DtypeOf(left.value) != DtypeOf(right.value)) {

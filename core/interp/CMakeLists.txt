@@ -1,13 +1,17 @@
 kiln_library(kiln_core_interp
   SOURCES
+    abstract_interpreter.cc
     binding.cc
     body_frames.cc
     combining_ops.cc
     control_frames.cc
     element_schedule.cc
     exactness.cc
+    fact_domain.cc
+    fact_rules.cc
     frame.cc
     indexed_ops.cc
+    integer_rules.cc
     interpreter.cc
     layout_ops.cc
     liveness.cc

@@ -13,9 +13,11 @@
 namespace kiln::core {
 namespace {
 
-// Reverse post-order, but with the blocks of each outermost loop together, so that an abstract
-// interpreter finishes one loop before it starts the next. This is Kosaraju's algorithm.
+// Reverse post-order, but with the blocks of each loop together, so that an abstract interpreter
+// finishes one loop before it starts the next. Each level of loops takes one run of Kosaraju's
+// algorithm, without the edges that close the loops around it.
 std::vector<BlockId> LoopsTogether(const Fusion& fusion, BodyId body) {
+  constexpr int kMostLevels = 8;
   std::vector<BlockId> blocks = ReversePostOrder(fusion, body);
   absl::flat_hash_map<BlockId, std::vector<BlockId>> predecessors;
   for (const BlockId block : blocks) {
@@ -23,17 +25,22 @@ std::vector<BlockId> LoopsTogether(const Fusion& fusion, BodyId body) {
       predecessors[next.block].push_back(block);
     }
   }
-  absl::flat_hash_map<BlockId, size_t> component;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    for (std::vector<BlockId> pending = {blocks[i]}; !pending.empty();) {
-      const BlockId block = pending.back();
-      pending.pop_back();
-      if (!component.emplace(block, i).second) continue;
-      const std::vector<BlockId>& before = predecessors[block];
-      pending.insert(pending.end(), before.begin(), before.end());
+  for (int level = 0; level < kMostLevels; ++level) {
+    absl::flat_hash_map<BlockId, size_t> head;  // The position of its loop's first block.
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      for (std::vector<BlockId> pending = {blocks[i]}; !pending.empty();) {
+        const BlockId block = pending.back();
+        pending.pop_back();
+        if (!head.emplace(block, i).second) continue;
+        std::vector<BlockId>& before = predecessors[block];
+        pending.insert(pending.end(), before.begin(), before.end());
+        if (block == blocks[i]) before.clear();
+      }
     }
+    const auto heads_itself = [&](BlockId block) { return blocks[head.at(block)] == block; };
+    if (std::ranges::all_of(blocks, heads_itself)) break;
+    std::ranges::stable_sort(blocks, {}, [&](BlockId block) { return head.at(block); });
   }
-  std::ranges::stable_sort(blocks, {}, [&](BlockId block) { return component.at(block); });
   return blocks;
 }
 

@@ -36,7 +36,7 @@ std::vector<const Pass*> LoweringPasses() {
 
       // Find what each path implies, and use it.
       // &kInsertSsiPass,
-      // &kPropagateConstantsPass,
+      &kPropagateConstantsPass,
       // &kCanonicalizePass,
       // &kDcePass,
   };

@@ -20,9 +20,9 @@ const Pass* FindPass(absl::string_view name) {
 std::vector<const Pass*> LoweringPasses() {
   return {
       // Down to plain tensor ops.
-      // &kInferShapesPass,
+      &kInferShapesPass,
       &kContractNetworksPass,
-      // &kLowerMatrixPass,
+      &kLowerMatrixPass,
 
       // Down to one flat body for each entry point and kernel.
       // &kInlinePass,

@@ -35,9 +35,13 @@ Literal DecodeLiteral(const v1::Literal& message) {
 // Follows references that CheckReferences has found sound.
 class FunctionDecoder {
  public:
-  FunctionDecoder(const v1::Function& message, Fusion& fusion, LocationDecoder& locations,
-                  Diagnostics& diagnostics)
-      : in_(message), fusion_(fusion), locate_(locations), diagnostics_(diagnostics) {}
+  FunctionDecoder(const v1::Function& message, bool from_parser, Fusion& fusion,
+                  LocationDecoder& locations, Diagnostics& diagnostics)
+      : in_(message),
+        from_parser_(from_parser),
+        fusion_(fusion),
+        locate_(locations),
+        diagnostics_(diagnostics) {}
 
   void Run() {
     const Location location = locate_(in_.location());
@@ -50,8 +54,9 @@ class FunctionDecoder {
     absl::flat_hash_set<absl::string_view> names;
     for (const v1::Parameter& parameter : in_.parameters()) {
       const ValueId value = Declare(parameter.value(), location);
+      // The parser has reported this itself.
       if (const std::string& name = fusion_[value].name;
-          !name.empty() && !names.insert(name).second) {
+          !from_parser_ && !name.empty() && !names.insert(name).second) {
         diagnostics_.Error(Code::kRedefinition, fusion_[value].location.Or(location),
                            absl::StrFormat("two parameters are named %%%s", name));
       }
@@ -191,6 +196,9 @@ class FunctionDecoder {
     }
     for (const uint32_t result : message.results()) {
       expr.results.push_back(Declare(result, expr.location));
+      const bool type_is_wrong =
+          in_.values(result).has_type() && !fusion_.type(expr.results.back()).is_set();
+      if (type_is_wrong) expr.op = Op::kInvalid;
     }
     if (diagnostics_.error_count() != errors) expr.op = Op::kInvalid;
     for (const uint32_t body : message.bodies()) {
@@ -289,6 +297,7 @@ class FunctionDecoder {
   }
 
   const v1::Function& in_;
+  bool from_parser_;
   Fusion& fusion_;
   LocationDecoder& locate_;
   Diagnostics& diagnostics_;
@@ -338,7 +347,7 @@ std::optional<Module> Decode(const v1::Module& message, const DecodeOptions& opt
       continue;
     }
     Fusion fusion(module.container());
-    FunctionDecoder(function, fusion, locate, diagnostics).Run();
+    FunctionDecoder(function, options.from_parser, fusion, locate, diagnostics).Run();
     module.Add(std::move(fusion));
   }
   module.SetEntryPoints(module.UncalledFunctions());

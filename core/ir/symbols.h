@@ -28,6 +28,19 @@ void ForEachExtent(const Fusion& function,
 
 std::set<std::string> UsedSymbols(const Fusion& function);
 
+// Remembers UsedSymbols, for as long as no function gains or loses a symbol.
+class UsedSymbolCache {
+ public:
+  const std::set<std::string>& Of(const Fusion& function) {
+    const auto [entry, is_new] = used_.try_emplace(&function);
+    if (is_new) entry->second = UsedSymbols(function);
+    return entry->second;
+  }
+
+ private:
+  std::map<const Fusion*, std::set<std::string>> used_;
+};
+
 // The extent that a rank-0 i64 value is known to equal: a constant, a `dim`, a parameter, or
 // arithmetic on those.
 std::optional<Extent> AsExtent(const Fusion& fusion, ValueId value);

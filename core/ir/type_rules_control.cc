@@ -119,11 +119,10 @@ void GiveExits(Typing& t, const std::optional<Types>& exits) {
 // Gives the callee's symbols their values, and passes its assumptions on to the caller.
 std::optional<SymbolMap> BindChecked(Typing& t, const Fusion& callee) {
   SymbolMap symbols = BindCall(t.fusion(), t.expr(), callee);
-  std::optional<std::set<std::string>> used;
+  UsedSymbolCache own;
+  UsedSymbolCache& used = t.callee_symbols() ? *t.callee_symbols() : own;
   for (const auto& [name, source] : SymbolSources(callee)) {
-    if (source.axis) continue;
-    if (!used) used = UsedSymbols(callee);
-    if (!used->contains(name)) continue;
+    if (source.axis || !used.Of(callee).contains(name)) continue;
     if (const std::optional<Extent> extent = symbols(name)) {
       t.Require(*extent, Comparison::kGe, 0, "an extent is negative", Code::kBadExtent);
       continue;
@@ -150,7 +149,9 @@ void TypeCall(Typing& t) {
   if (!callee) {
     const std::string& name = t.expr().Get(attr::kCallee);
     Speller speller(name);
-    for (const Fusion* function : t.module()->functions()) speller.Consider(function->name());
+    if (t.is_heard()) {
+      for (const Fusion* function : t.module()->functions()) speller.Consider(function->name());
+    }
     t.Fail(Code::kUndefinedFunction, "there is no function @%s%s", name, speller.Hint("@"));
     return;
   }

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/ir/forwarding.h"
+#include "core/ir/symbols.h"
 #include "core/ir/walk.h"
 #include "core/support/limits.h"
 #include "core/support/spelling.h"
@@ -23,8 +24,12 @@ bool IsData(const Expr& expr, size_t operand) {
 
 class TypeInference {
  public:
-  TypeInference(const Module& module, Fusion& fusion, Diagnostics& diagnostics)
-      : module_(module), fusion_(fusion), diagnostics_(diagnostics) {}
+  TypeInference(const Module& module, Fusion& fusion, Diagnostics& diagnostics,
+                UsedSymbolCache& callee_symbols)
+      : module_(module),
+        fusion_(fusion),
+        diagnostics_(diagnostics),
+        callee_symbols_(callee_symbols) {}
 
   void Run() {
     // Rules look at the statements around their own, so all must have their form first.
@@ -57,7 +62,7 @@ class TypeInference {
     for (const BodyId body : expr.bodies) InferBody(body);
     if (expr.op == Op::kInvalid) return;
 
-    Typing typing(&module_, fusion_, expr, &diagnostics_);
+    Typing typing(&module_, fusion_, expr, &diagnostics_, &callee_symbols_);
     for (size_t i = 0; i < expr.operands.size(); ++i) {
       const ValueId operand = expr.operands[i];
       if (fusion_[operand].literal && !fusion_.IsSpecial(operand) &&
@@ -74,6 +79,7 @@ class TypeInference {
   const Module& module_;
   Fusion& fusion_;
   Diagnostics& diagnostics_;
+  UsedSymbolCache& callee_symbols_;
 };
 
 }  // namespace
@@ -89,8 +95,13 @@ bool FillUnknown(Shape& shape, std::span<const Extent> other) {
 }
 
 void InferTypes(Module& module, Diagnostics& diagnostics) {
-  for (Fusion* function : module.functions()) TypeInference(module, *function, diagnostics).Run();
+  UsedSymbolCache callee_symbols;
+  for (Fusion* function : module.functions()) {
+    TypeInference(module, *function, diagnostics, callee_symbols).Run();
+  }
 }
+
+bool Typing::is_heard() const { return diagnostics_ && diagnostics_->error_count() < kMaxErrors; }
 
 bool Typing::CheckCount(absl::string_view verb, Arity arity, size_t count, absl::string_view noun) {
   if (arity.Allows(count)) return true;

@@ -10,6 +10,8 @@
 
 namespace kiln::core {
 
+class UsedSymbolCache;
+
 // Something that a statement needs of the extents, and that only a run can settle.
 struct Obligation {
   Fact fact;
@@ -20,10 +22,15 @@ struct Obligation {
 // of everything, and its required attributes.
 class Typing {
  public:
-  // `module` is needed only for a call. Errors are dropped if `diagnostics` is null.
+  // `module` is needed only for a call. Errors are dropped if `diagnostics` is null. Without
+  // `callee_symbols`, a call may take as long as reading its callee.
   Typing(const Module* module, const Fusion& fusion, const Expr& expr,
-         Diagnostics* diagnostics = nullptr)
-      : module_(module), fusion_(fusion), expr_(expr), diagnostics_(diagnostics) {}
+         Diagnostics* diagnostics = nullptr, UsedSymbolCache* callee_symbols = nullptr)
+      : module_(module),
+        fusion_(fusion),
+        expr_(expr),
+        diagnostics_(diagnostics),
+        callee_symbols_(callee_symbols) {}
 
   // Checks the counts of operands, results, bodies and successors, and the attributes.
   bool CheckForm();
@@ -42,6 +49,9 @@ class Typing {
   // For rules. Each check reports what it finds and returns whether all is well.
 
   const Module* module() const { return module_; }
+  UsedSymbolCache* callee_symbols() const { return callee_symbols_; }
+  // Whether anyone will read the next error.
+  bool is_heard() const;
   const Fusion& fusion() const { return fusion_; }
   const Expr& expr() const { return expr_; }
   absl::string_view name() const { return Name(expr_.op); }
@@ -84,6 +94,7 @@ class Typing {
   const Fusion& fusion_;
   const Expr& expr_;
   Diagnostics* diagnostics_;
+  UsedSymbolCache* callee_symbols_;
   bool failed_ = false;
   std::vector<Type> results_;
   std::vector<Obligation> obligations_;

@@ -17,8 +17,8 @@ class ExtentRules {
       : module_(module), function_(function), expr_(expr), operands_(expr.operands) {}
 
   std::vector<ExtentFinding> Apply() && {
-    // A contradiction is reported once all is inferred.
-    if (Typing typing(&module_, function_, expr_); typing.Run()) {
+    // A contradiction is reported once all is inferred. The rule for calls goes both ways.
+    if (Typing typing(&module_, function_, expr_); expr_.op != Op::kCall && typing.Run()) {
       for (size_t i = 0; i < expr_.results.size(); ++i) {
         Find(expr_.results[i], typing.results()[i].shape);
       }

@@ -1,4 +1,5 @@
 #include "absl/strings/str_format.h"
+#include "core/ir/symbols.h"
 #include "core/ir/typing.h"
 #include "core/verify/verifiers.h"
 
@@ -18,10 +19,10 @@ void CheckLiteralOperands(const Typing& typing, Diagnostics& diagnostics) {
 }
 
 void CheckStatementTypes(const Module& module, const Fusion& function, const Expr& expr,
-                         Diagnostics& diagnostics) {
+                         UsedSymbolCache& callee_symbols, Diagnostics& diagnostics) {
   const bool is_internal = Has(expr.op, kInternal);
   if (is_internal && !Info(expr.op).rule) return;
-  Typing typing(&module, function, expr, &diagnostics);
+  Typing typing(&module, function, expr, &diagnostics, &callee_symbols);
   if (!typing.Run()) return;
   if (!is_internal) CheckLiteralOperands(typing, diagnostics);
   for (const ValueId result : expr.results) {
@@ -34,6 +35,7 @@ void CheckStatementTypes(const Module& module, const Fusion& function, const Exp
 }  // namespace
 
 void VerifyTypeChecked(const Module& module, Diagnostics& diagnostics) {
+  UsedSymbolCache callee_symbols;
   for (const Fusion* function : module.functions()) {
     const std::vector<ExprId> exprs = function->All<Expr>();
     // Rules look at the statements around their own, so all must have their form first.
@@ -42,8 +44,9 @@ void VerifyTypeChecked(const Module& module, Diagnostics& diagnostics) {
       well_formed &= Typing(&module, *function, (*function)[id], &diagnostics).CheckForm();
     }
     if (!well_formed) continue;
-    for (const ExprId id : exprs)
-      CheckStatementTypes(module, *function, (*function)[id], diagnostics);
+    for (const ExprId id : exprs) {
+      CheckStatementTypes(module, *function, (*function)[id], callee_symbols, diagnostics);
+    }
   }
 }
 

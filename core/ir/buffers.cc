@@ -28,6 +28,16 @@ const Fusion* MatchingCallee(const Module& module, const Expr& expr) {
   return fits ? callee : nullptr;
 }
 
+// `values` and all that `next` leads to from them.
+Values Closure(Values values, absl::FunctionRef<ValueSpan(ValueId)> next) {
+  absl::flat_hash_set<ValueId> seen(values.begin(), values.end());
+  for (size_t i = 0; i < values.size(); ++i) {
+    std::ranges::copy_if(next(values[i]), std::back_inserter(values),
+                         [&](ValueId value) { return seen.insert(value).second; });
+  }
+  return values;
+}
+
 }  // namespace
 
 std::vector<size_t> ConsumedOperands(const Module& module, const Expr& expr) {
@@ -97,6 +107,11 @@ int Buffers::VersionOf(ValueId value) const {
   return found == versions_.end() ? kNoVersion : found->second;
 }
 
+int Buffers::Meet(int a, int b) {
+  if (a == kAnyVersion || b == kAnyVersion) return a == kAnyVersion ? b : a;
+  return a == b ? a : kNoVersion;
+}
+
 bool Buffers::IsVersionOf(ValueId value, size_t parameter) const {
   const int version = VersionOf(value);
   return version == kAnyVersion || version == static_cast<int>(parameter);
@@ -109,36 +124,41 @@ void Buffers::FindVersions(const Fusion& function) {
 
   absl::flat_hash_map<ValueId, std::vector<ValueId>> next_versions;
   std::vector<ValueId> lowered;
-  for (const ValueId value : function.All<Value>()) {
-    const Expr* expr = function.definition(value);
-    ValueSpan earlier = SourcesOf(value);
-    int version = kNoVersion;
-    if (function.IsInput(value)) {
-      const size_t position =
-          std::ranges::find(function.inputs(), value) - function.inputs().begin();
-      if (parameters[position].writable()) version = static_cast<int>(position);
-    } else if (expr && Has(expr->op, kInPlace)) {
-      earlier = ValueSpan(expr->operands).first(1);
-    } else if (expr && expr->op == Op::kCall) {
-      earlier = {};
-      const auto summary = summaries_.find(MatchingCallee(module_, *expr));
-      const size_t result = std::ranges::find(expr->results, value) - expr->results.begin();
-      if (summary == summaries_.end()) {
-        version = kAnyVersion;
-      } else if (const std::optional<size_t> parameter = summary->second[result].version_of) {
-        earlier = ValueSpan(expr->operands).subspan(*parameter, 1);
-      } else if (std::ranges::count_if(summary->second, [](const Returned& r) {
-                   return r.version_of.has_value();
-                 }) < std::ssize(ConsumedOperands(module_, *expr))) {
-        version = kAnyVersion;  // The callee was reported for losing a parameter.
-      }
-    }
-    if (!earlier.empty() || !function.type(value).is_set() || (expr && expr->op == Op::kInvalid)) {
-      version = kAnyVersion;
-    }
+  const auto start = [&](ValueId value, ValueSpan earlier, int version) {
+    if (!earlier.empty() || !function.type(value).is_set()) version = kAnyVersion;
     for (const ValueId source : earlier) next_versions[source].push_back(value);
     versions_[value] = version;
     if (version != kAnyVersion) lowered.push_back(value);
+  };
+  for (const BlockId block : function.All<Block>()) {
+    const Values& arguments = function[block].arguments;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const bool is_writable = block == function.entry() && parameters[i].writable();
+      start(arguments[i], block == function.entry() ? ValueSpan() : SourcesOf(arguments[i]),
+            is_writable ? static_cast<int>(i) : kNoVersion);
+    }
+  }
+  for (const ExprId id : function.All<Expr>()) {
+    const Expr& expr = function[id];
+    const auto summary = summaries_.find(MatchingCallee(module_, expr));
+    const bool is_summarized = summary != summaries_.end();
+    // A callee that loses a writable parameter has been reported for it.
+    const bool is_unknown =
+        is_summarized
+            ? std::ranges::count_if(summary->second,
+                                    [](const Returned& r) { return r.version_of.has_value(); }) <
+                  std::ssize(ConsumedOperands(module_, expr))
+            : expr.op == Op::kCall || expr.op == Op::kInvalid;
+    for (size_t i = 0; i < expr.results.size(); ++i) {
+      std::optional<size_t> renewed = is_summarized ? summary->second[i].version_of : std::nullopt;
+      if (Has(expr.op, kInPlace)) renewed = 0;
+      const ValueSpan sources = expr.op == Op::kCall ? ValueSpan() : SourcesOf(expr.results[i]);
+      start(expr.results[i], renewed ? ValueSpan(expr.operands).subspan(*renewed, 1) : sources,
+            is_unknown ? kAnyVersion : kNoVersion);
+    }
+  }
+  for (const ValueId value : function.All<Value>()) {
+    if (function[value].literal) start(value, {}, kNoVersion);
   }
   while (!lowered.empty()) {
     const ValueId source = lowered.back();
@@ -146,9 +166,30 @@ void Buffers::FindVersions(const Fusion& function) {
     const int given = versions_[source];
     for (const ValueId value : next_versions[source]) {
       int& version = versions_[value];
-      const int met = version == kAnyVersion || version == given ? given : kNoVersion;
+      const int met = Meet(version, given);
       if (std::exchange(version, met) != met) lowered.push_back(value);
     }
+  }
+}
+
+// Gives each writable parameter the first result that is its version at every `return`. A result
+// that could be any version goes to a parameter that has none.
+void Buffers::MatchVersions(const std::vector<Parameter>& parameters,
+                            const std::vector<const Expr*>& returns,
+                            std::vector<Returned>& results) const {
+  std::vector<bool> matched(parameters.size());
+  std::vector<size_t> undecided;
+  for (size_t i = 0; i < results.size(); ++i) {
+    int version = kAnyVersion;
+    for (const Expr* leaving : returns) version = Meet(version, VersionOf(leaving->operands[i]));
+    if (version == kAnyVersion) undecided.push_back(i);
+    if (version < 0 || matched[version]) continue;
+    matched[version] = true;
+    results[i].version_of = version;
+  }
+  auto spare = undecided.begin();
+  for (size_t i = 0; i < parameters.size() && spare != undecided.end(); ++i) {
+    if (parameters[i].writable() && !matched[i]) results[*spare++].version_of = i;
   }
 }
 
@@ -156,18 +197,13 @@ void Buffers::FindVersions(const Fusion& function) {
 bool Buffers::Summarize(const Fusion& function) {
   FindSources(function);
   FindVersions(function);
-  const std::vector<const Expr*> returns = ReturnsOf(function);
+  const std::vector<const Expr*>& returns = returns_[&function] = ReturnsOf(function);
   const std::vector<Parameter>& parameters = function.signature().parameters;
   std::vector<Returned> summary(function.signature().results.size());
 
-  for (size_t parameter = 0; parameter < parameters.size(); ++parameter) {
-    for (size_t i = 0; i < summary.size() && parameters[parameter].writable(); ++i) {
-      const auto gives_it = [&](const Expr* r) { return IsVersionOf(r->operands[i], parameter); };
-      if (summary[i].version_of || !std::ranges::all_of(returns, gives_it)) continue;
-      summary[i].version_of = parameter;
-      break;
-    }
-  }
+  // An ungraph has no `return`, and gives a new tensor.
+  if (function[function.body()].kind != BodyKind::kUngraph)
+    MatchVersions(parameters, returns, summary);
 
   absl::flat_hash_map<ValueId, size_t> plain_parameters;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -222,8 +258,8 @@ void Buffers::Classify(const Fusion& function) {
     const Expr& call = function[id];
     const Fusion* callee = MatchingCallee(module_, call);
     for (size_t i = 0; callee && i < call.results.size(); ++i) {
-      if (!IsWritten(call.results[i])) continue;
-      for (const Expr* leaving : ReturnsOf(*callee)) {
+      if (!IsWritten(call.results[i]) || !results_written_.emplace(callee, i).second) continue;
+      for (const Expr* leaving : returns_.at(callee)) {
         // A callee in a cycle may have been classified already.
         written_for_callers_.insert(leaving->operands[i]);
         mark(leaving->operands[i]);
@@ -237,23 +273,56 @@ bool Buffers::IsWritten(ValueId value) const { return written_classes_.contains(
 std::vector<ExprId> Buffers::ExecutionOrder(const Fusion& function, BlockId block) const {
   if (!IsGraph(function[function[block].body].kind)) return function.Exprs(block);
   absl::flat_hash_map<ValueId, std::vector<ExprId>> readers;
-  std::vector<std::pair<ValueId, ExprId>> consumers;
+  // Through the statements that may pass a buffer on, and leave it as it is.
+  absl::flat_hash_map<ValueId, Values> receivers;
+  absl::flat_hash_map<ValueId, Values> sources;
+  absl::flat_hash_map<ValueId, ExprId> consumers;  // A second one is an error in any order.
   for (const ExprId top : function.Exprs(block)) {
     if (Has(function[top].op, kTerminator)) continue;
+    absl::flat_hash_set<ValueId> reads;
+    for (const ValueId value : ReadsOf(function, top)) {
+      if (IsWritten(value)) reads.insert(value);
+    }
+    if (reads.empty()) continue;
+    // Those of `reads` that some names within the statement may stand for.
+    const auto outer_names = [&](Values inner) {
+      const auto is_outer = [&](ValueId value) { return reads.contains(value); };
+      Values outer;
+      std::ranges::copy_if(
+          Closure(std::move(inner),
+                  [&](ValueId v) { return is_outer(v) ? ValueSpan() : SourcesOf(v); }),
+          std::back_inserter(outer), is_outer);
+      return outer;
+    };
+    Values operands;
     WalkFrom(function, top, [&](ExprId id) {
-      const Expr& expr = function[id];
-      for (const ValueId value : expr.operands) {
-        if (IsWritten(value)) readers[ClassOf(value)].push_back(top);
-      }
-      for (const size_t operand : ConsumedOperands(module_, expr)) {
-        consumers.emplace_back(ClassOf(expr.operands[operand]), top);
+      for (const size_t position : ConsumedOperands(module_, function[id])) {
+        operands.push_back(function[id].operands[position]);
       }
     });
+    const Values consumed = outer_names(std::move(operands));
+    for (const ValueId value : consumed) consumers.try_emplace(value, top);
+    const absl::flat_hash_set<ValueId> is_consumed(consumed.begin(), consumed.end());
+    for (const ValueId value : reads) {
+      if (!is_consumed.contains(value)) readers[value].push_back(top);
+    }
+    for (const ValueId result : function[top].results) {
+      for (const ValueId value : outer_names({result})) {
+        if (is_consumed.contains(value)) continue;
+        receivers[value].push_back(result);
+        sources[result].push_back(value);
+      }
+    }
   }
+
   std::vector<std::pair<ExprId, ExprId>> preferred;
-  for (const auto& [buffer, consumer] : consumers) {
-    for (const ExprId reader : readers[buffer]) {
-      if (reader != consumer) preferred.emplace_back(reader, consumer);
+  for (const auto& [value, consumer] : consumers) {
+    const Values origins = Closure({value}, [&](ValueId v) { return ValueSpan(sources[v]); });
+    for (const ValueId name :
+         Closure(origins, [&](ValueId v) { return ValueSpan(receivers[v]); })) {
+      for (const ExprId reader : readers[name]) {
+        if (reader != consumer) preferred.emplace_back(reader, consumer);
+      }
     }
   }
   return DependencyOrder(function, block, preferred).exprs;

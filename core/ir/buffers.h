@@ -54,7 +54,11 @@ class Buffers {
   static constexpr int kAnyVersion = -1;  // Not known yet, or hidden by an error.
   static constexpr int kNoVersion = -2;
 
+  static int Meet(int a, int b);
+
   bool Summarize(const Fusion& function);
+  void MatchVersions(const std::vector<Parameter>& parameters,
+                     const std::vector<const Expr*>& returns, std::vector<Returned>& results) const;
   void FindSources(const Fusion& function);
   void FindVersions(const Fusion& function);
   int VersionOf(ValueId value) const;
@@ -62,6 +66,8 @@ class Buffers {
 
   const Module& module_;
   absl::flat_hash_map<const Fusion*, std::vector<Returned>> summaries_;
+  absl::flat_hash_map<const Fusion*, std::vector<const Expr*>> returns_;  // Only while it is built.
+  absl::flat_hash_set<std::pair<const Fusion*, size_t>> results_written_;  // By some caller.
   absl::flat_hash_map<ValueId, std::vector<ValueId>> sources_;
   absl::flat_hash_map<ValueId, int> versions_;
   UnionFind<ValueId> classes_;

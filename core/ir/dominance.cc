@@ -3,9 +3,8 @@
 #include "core/ir/walk.h"
 
 namespace kiln::core {
-namespace {
 
-// Cooper, Harvey and Kennedy's iteration. Blocks are numbered in reverse post-order.
+// Cooper, Harvey and Kennedy's iteration.
 std::vector<size_t> ImmediateDominators(const std::vector<std::vector<size_t>>& predecessors) {
   const size_t unknown = predecessors.size();
   std::vector<size_t> parent(predecessors.size(), unknown);
@@ -27,8 +26,6 @@ std::vector<size_t> ImmediateDominators(const std::vector<std::vector<size_t>>& 
   }
   return parent;
 }
-
-}  // namespace
 
 Dominance::Dominance(const Fusion& fusion, BodyId body) {
   const std::vector<BlockId> order = ReversePostOrder(fusion, body);

@@ -8,6 +8,9 @@
 
 namespace kiln::core {
 
+// For any graph whose nodes are numbered in reverse post-order. The entry, 0, gets itself.
+std::vector<size_t> ImmediateDominators(const std::vector<std::vector<size_t>>& predecessors);
+
 // Which blocks of one body lie on every path from its entry to another.
 class Dominance {
  public:

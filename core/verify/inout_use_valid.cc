@@ -3,7 +3,9 @@
 #include "absl/strings/str_format.h"
 #include "core/ir/buffers.h"
 #include "core/ir/forwarding.h"
+#include "core/support/limits.h"
 #include "core/verify/buffer_flow.h"
+#include "core/verify/flow_parts.h"
 #include "core/verify/stale_reads.h"
 #include "core/verify/verifiers.h"
 
@@ -33,8 +35,12 @@ class ParameterChecker {
         has_bad_return_ = true;
       }
     }
-    for (size_t i = 0; i < function_.inputs().size(); ++i) {
-      if (function_.signature().parameters[i].writable()) CheckReturned(i);
+    std::vector<bool> returned(function_.inputs().size());
+    for (const Buffers::Returned& result : buffers_.ResultsOf(function_)) {
+      if (result.version_of) returned[*result.version_of] = true;
+    }
+    for (size_t i = 0; i < returned.size(); ++i) {
+      if (function_.signature().parameters[i].writable() && !returned[i]) ReportNotReturned(i);
     }
   }
 
@@ -107,11 +113,11 @@ class ParameterChecker {
     }
   }
 
-  void CheckReturned(size_t parameter) {
+  void ReportNotReturned(size_t parameter) {
     const ValueId input = function_.inputs()[parameter];
     const auto& results = buffers_.ResultsOf(function_);
     if (has_bad_return_ || !function_.type(input).is_set() ||
-        std::ranges::count(results, parameter, &Buffers::Returned::version_of) != 0) {
+        diagnostics_.error_count() > kMaxErrors) {
       return;
     }
     // Blames the returns that disagree with the position at which most give it.
@@ -179,7 +185,8 @@ void VerifyInOutUseValid(const Module& module, Diagnostics& diagnostics) {
     const auto is_written = [&](ValueId value) { return buffers.IsWritten(value); };
     if (std::ranges::none_of(function->All<Value>(), is_written)) continue;
     ParameterChecker(module, buffers, *function, diagnostics).Run();
-    ReportStaleReads(*function, BufferFlow::Of(module, buffers, *function), diagnostics);
+    ForEachPart(BufferFlow::Of(module, buffers, *function), buffers,
+                [&](const BufferFlow& part) { ReportStaleReads(*function, part, diagnostics); });
   }
 }
 

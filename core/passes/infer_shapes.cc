@@ -168,10 +168,13 @@ void ReportOpenExtents(const Module& module, const Fusion& function, Diagnostics
         HasOpenResult(*module.Callee(expr))) {
       blamed_on_callee.insert(blamed_on_callee.end(), expr.results.begin(), expr.results.end());
     }
-    const auto* first = std::ranges::find_if(expr.results, is_open);
+    if (Has(expr.op, kTerminator)) continue;
+    ValueId first;
     for (const ValueSpan values : {ValueSpan(expr.operands), ValueSpan(expr.results)}) {
       for (const ValueId value : values) {
-        if (first != expr.results.end() && is_open(value)) groups.Join(value, *first);
+        if (!is_open(value)) continue;
+        if (!first) first = value;
+        groups.Join(value, first);
       }
     }
   }

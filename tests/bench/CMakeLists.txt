@@ -1,3 +1,4 @@
 # run.sh runs these. They are not tests: no test depends on a time.
 kiln_program(kiln-bench-cold SOURCES cold_timer.cc DEPS kiln_process_harness)
 kiln_program(kiln-bench-hit SOURCES cache_hit.cc DEPS kiln_process_harness absl::cleanup gRPC::grpc++)
+kiln_program(kiln-bench-verify SOURCES verify_scaling.cc DEPS kiln_core_text kiln_core_verify)

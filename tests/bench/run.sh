@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-deploy/build.sh kilnd kiln-bench-cold kiln-bench-hit >&2
+deploy/build.sh kilnd kiln-bench-cold kiln-bench-hit kiln-bench-verify >&2
 
 venv=${KILN_DEPS_DIR:-.deps}/bench-venv
 if ! cmp -s tests/bench/requirements.txt "$venv/requirements.txt"; then
@@ -17,3 +17,5 @@ fi
 "$venv/bin/python" tests/bench/cold_compile.py "$@"
 echo
 build/bin/kiln-bench-hit tests/bench/kernels/*.kir
+echo
+build/bin/kiln-bench-verify

@@ -15,6 +15,7 @@ struct Extent::Sum {
   std::vector<Term> terms;
   size_t hash = 0;
   size_t size = 0;
+  int depth = 0;  // Of quotients and remainders.
 };
 
 namespace {
@@ -24,6 +25,9 @@ using AtomRef = std::shared_ptr<const Extent::Atom>;
 
 // Left out of the range, so that negating and dividing cannot overflow.
 constexpr int64_t kLeastInt64 = std::numeric_limits<int64_t>::min();
+
+// One of them is written with up to three levels, as in -2 * ((n + 1) / 3), and must read back.
+constexpr int kMaxDivisionDepth = kMaxNesting / 3;
 
 std::strong_ordering CompareAtoms(const AtomRef& a, const AtomRef& b) {
   if (a == b) return std::strong_ordering::equal;
@@ -119,9 +123,14 @@ Extent Extent::Normalize(std::vector<Term> terms, int64_t offset) {
     for (const AtomRef& atom : term.factors) {
       sum.hash = absl::HashOf(sum.hash, atom->hash);
       sum.size += atom->size;
+      for (const Extent* operand : {&atom->left, &atom->right}) {
+        if (operand->sum_) sum.depth = std::max(sum.depth, operand->sum_->depth + 1);
+      }
     }
   }
-  if (offset == kLeastInt64 || sum.size > kMaxExtentSize) return Invalid();
+  if (offset == kLeastInt64 || sum.size > kMaxExtentSize || sum.depth > kMaxDivisionDepth) {
+    return Invalid();
+  }
   Extent result(offset);
   if (!sum.terms.empty()) result.sum_ = std::make_shared<const Sum>(std::move(sum));
   return result;

@@ -1,7 +1,12 @@
 # One program for all of core/: linking and GoogleTest's headers cost more than the tests do.
 kiln_test(core_test
   SOURCES
+    docs_test.cc
+    extent_test.cc
+    forms_test.cc
+    inout_test.cc
     ownership_test.cc
     programs.cc
+    random_text.cc
   DEPS kiln_core_passes kiln_core_wire
   LABELS core)

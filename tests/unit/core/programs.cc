@@ -1,11 +1,14 @@
 #include "tests/unit/core/programs.h"
 
+#include <fstream>
 #include <optional>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/text/parser.h"
 #include "core/verify/properties.h"
+#include "gtest/gtest.h"
 
 namespace kiln::core {
 
@@ -37,5 +40,13 @@ std::string FindingsOf(absl::string_view text) {
   }
   return Findings(diagnostics);
 }
+
+std::string ContentsOf(const std::string& path) {
+  const std::ifstream file(path, std::ios::binary);
+  EXPECT_TRUE(file.is_open()) << path << " is not here; run the tests from the source root";
+  return (std::ostringstream() << file.rdbuf()).str();
+}
+
+std::mt19937 SeededRandom() { return std::mt19937(GTEST_FLAG_GET(random_seed)); }
 
 }  // namespace kiln::core

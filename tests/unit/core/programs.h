@@ -3,6 +3,7 @@
 #ifndef KILN_TESTS_UNIT_CORE_PROGRAMS_H_
 #define KILN_TESTS_UNIT_CORE_PROGRAMS_H_
 
+#include <random>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -18,6 +19,12 @@ std::string Findings(const Diagnostics& diagnostics);
 
 // The findings of parsing and checking `text`, as the file "test.kir".
 std::string FindingsOf(absl::string_view text);
+
+// `path` is relative to the source root.
+std::string ContentsOf(const std::string& path);
+
+// The same on every run, unless --gtest_random_seed asks for other numbers.
+std::mt19937 SeededRandom();
 
 }  // namespace kiln::core
 

@@ -1,0 +1,1 @@
+kiln_python_test(llvm_matrix_test llvm_matrix_test.py)

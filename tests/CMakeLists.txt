@@ -1,6 +1,7 @@
 add_subdirectory(unit)
 add_subdirectory(file)
 add_subdirectory(oracles)
+add_subdirectory(fuzz)
 add_subdirectory(cli)
 add_subdirectory(e2e)
 add_subdirectory(bench)

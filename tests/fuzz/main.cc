@@ -1,0 +1,122 @@
+// kiln-fuzz: generates programs, and checks that every way to run them agrees.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/io/file.h"
+#include "client/io/safetensors.h"
+#include "client/support/status_macros.h"
+#include "core/opt/host_tensors.h"
+#include "tests/fuzz/differential.h"
+
+namespace kiln::core::fuzz {
+namespace {
+
+constexpr unsigned kSecondsPerProgram = 120;
+
+struct Flags {
+  uint64_t seed = 0;
+  uint64_t count = 100;
+  int size = 24;
+  bool print = false;
+  bool quiet = false;
+  std::string keep;
+};
+
+// Returns how many of the calls give results.
+absl::StatusOr<int> Check(const Case& made) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<Outcome> wanted, CheckPasses(made));
+  return std::ranges::count_if(wanted, [](const Outcome& outcome) { return outcome.ok(); });
+}
+
+// In a process of its own, so that a broken invariant or a hang costs one program. Empty if the
+// check fails, and then it has said why.
+std::optional<int> CheckApart(const Case& made, uint64_t seed, const Flags& flags) {
+  constexpr int kExitAgreed = 100;  // Plus Check's count. A sanitizer exits with less.
+  std::fflush(stdout);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(kSecondsPerProgram);
+    const absl::StatusOr<int> ended = Check(made);
+    if (ended.ok()) _exit(kExitAgreed + *ended);
+    const absl::string_view message = ended.status().message();
+    absl::PrintF("seed %d: %s\n", seed,
+                 flags.quiet ? message.substr(0, message.find('\n')) : message);
+    std::fflush(stdout);
+    _exit(1);
+  }
+  int status = 0;
+  KILN_CHECK(child > 0 && waitpid(child, &status, 0) == child);
+  if (WIFSIGNALED(status)) absl::PrintF("seed %d: %s\n", seed, strsignal(WTERMSIG(status)));
+  if (!WIFEXITED(status) || WEXITSTATUS(status) < kExitAgreed) return std::nullopt;
+  return WEXITSTATUS(status) - kExitAgreed;
+}
+
+// Writes SEED.kir, and SEED.CALL.safetensors for each call.
+absl::Status Keep(const Case& made, const std::string& stem) {
+  KILN_RETURN_IF_ERROR(io::WriteFile(stem + ".kir", made.text));
+  for (size_t call = 0; call < made.calls.size(); ++call) {
+    io::NamedTensors tensors;
+    for (size_t i = 0; i < made.parameters.size(); ++i) {
+      tensors[made.parameters[i]] = ToHostTensor(made.calls[call][i]);
+    }
+    KILN_RETURN_IF_ERROR(io::WriteFile(absl::StrCat(stem, ".", call, ".safetensors"),
+                                       io::EncodeSafetensors(tensors)));
+  }
+  return absl::OkStatus();
+}
+
+int Fuzz(const Flags& flags) {
+  uint64_t failures = 0;
+  uint64_t calls = 0;
+  uint64_t with_results = 0;
+  for (uint64_t seed = flags.seed; seed - flags.seed < flags.count; ++seed) {
+    const Case made = Generate(seed, flags.size);
+    if (flags.print) {
+      absl::PrintF("// The program of seed %d:\n%s", seed, made.text);
+      continue;
+    }
+    if (const std::optional<int> ended = CheckApart(made, seed, flags)) {
+      calls += made.calls.size();
+      with_results += *ended;
+      continue;
+    }
+    ++failures;
+    if (!flags.quiet) absl::PrintF("// The program of seed %d:\n%s", seed, made.text);
+    if (flags.keep.empty()) continue;
+    if (const absl::Status kept = Keep(made, absl::StrCat(flags.keep, "/", seed)); !kept.ok()) {
+      absl::PrintF("%s\n", kept.message());
+    }
+  }
+  if (flags.print) return 0;
+  absl::PrintF("%d of %d programs failed. Of the others' %d calls, %d gave results.\n", failures,
+               flags.count, calls, with_results);
+  return failures == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace kiln::core::fuzz
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  kiln::core::fuzz::Flags flags;
+  CLI::App app("Generates programs, and checks that every way to run them agrees.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--seed", flags.seed, "Of the first program");
+  app.add_option("--count", flags.count, "How many programs, with seeds that follow each other");
+  app.add_option("--size", flags.size, "The most constructs in one")->check(CLI::Range(1, 1000));
+  app.add_flag("--print", flags.print, "Print the programs, and check nothing");
+  app.add_flag("--quiet", flags.quiet, "Print one line for a failure, and not its program");
+  app.add_option("--keep", flags.keep, "A folder for each failing program and its inputs")
+      ->check(CLI::ExistingDirectory);
+  CLI11_PARSE(app, argc, argv);
+  return kiln::core::fuzz::Fuzz(flags);
+}

@@ -1,0 +1,271 @@
+// Constructs that compute.
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tests/fuzz/constructs.h"
+
+namespace kiln::core::fuzz {
+namespace {
+
+// An operand to go with `other`.
+Var Partner(Writer& w, const Var& other) {
+  const Dtype dtype = other.type.dtype;
+  if (w.random().Percent(35)) return LiteralVar(dtype, AnyElement(w.random(), dtype));
+  return w.Obtain(w.random().Percent(20) ? Type{dtype} : other.type);
+}
+
+// Leading axes for a product. The second may lack some, or have extent 1 on them.
+std::pair<Shape, Shape> AnyBatches(Writer& w, const Shape& matrix) {
+  Shape batch;
+  Shape whole = matrix;
+  while (batch.size() < 2 && w.random().Percent(35)) {
+    whole.push_back(w.AnyExtent());
+    if (!w.Affords(whole)) break;
+    batch.push_back(whole.back());
+  }
+  Shape other = batch;
+  if (!other.empty() && w.random().Percent(20)) other.erase(other.begin());
+  if (!other.empty() && w.random().Percent(20)) other.back() = 1;
+  return {batch, other};
+}
+
+Shape Appended(Shape shape, const Shape& more) {
+  shape.insert(shape.end(), more.begin(), more.end());
+  return shape;
+}
+
+}  // namespace
+
+void WriteArithmetic(Writer& w) {
+  const Var a = w.Any();
+  Op op = Op::kInvalid;
+  do {
+    op = static_cast<Op>(w.random().Between(static_cast<int>(Op::kNeg), static_cast<int>(Op::kGe)));
+    if (w.random().Percent(30)) op = w.random().OneOf({Op::kAdd, Op::kSub, Op::kMul});
+  } while (!Contains(Info(op).dtypes, a.type.dtype) ||
+           (Has(op, kInexact) && IsFloat(a.type.dtype)));
+  Vars operands = {a};
+  if (Info(op).operands.least == 2) operands.push_back(Partner(w, a));
+  if (w.random().Percent(25)) std::ranges::reverse(operands);
+  w.Apply(op, operands);
+}
+
+// Chains that range analysis can follow.
+void WriteIndexArithmetic(Writer& w) {
+  const std::optional<Var> tensor = w.Find([](const Var& v) { return !v.type.is_scalar(); });
+  const auto dim = [&] { return w.Dim(*tensor, w.random().Below(tensor->type.rank())); };
+  Var value;
+  if (!tensor || w.random().Percent(40)) {
+    value = w.Any(DtypeClass::kIntegers);
+  } else if (w.scope().in_kernel || w.random().Percent(50)) {
+    value = dim();
+  } else {
+    const int64_t axis = w.random().Below(tensor->type.rank());
+    value = w.Emit("iota", {}, absl::StrCat("axis=", axis), {Dtype::kI64, tensor->type.shape});
+  }
+  for (int64_t steps = w.random().Between(1, 4); steps > 0; --steps) {
+    const Dtype dtype = value.type.dtype;
+    const Op op =
+        w.random().OneOf({Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kFloorDiv, Op::kRem, Op::kMod,
+                          Op::kMin, Op::kMax, Op::kAnd, Op::kOr, Op::kXor, Op::kShl, Op::kShr});
+    Vars operands = {value, IntegerLiteral(dtype, w.random().OneOf({-4, -1, 0, 1, 2, 3, 4, 4, 8}))};
+    if (tensor && w.random().Percent(30)) operands[1] = w.Cast(dim(), dtype);
+    if (w.random().Percent(20)) std::ranges::reverse(operands);
+    value = w.Apply(op, operands);
+  }
+}
+
+void WriteSelect(Writer& w) {
+  const Var a = w.Any();
+  const Var b = Partner(w, a);
+  const Op compares = OpOf(static_cast<Comparison>(w.random().Below(6)));
+  const int64_t kind = w.random().Below(3);
+  const Var condition = kind == 0   ? w.Condition()
+                        : kind == 1 ? w.Obtain({Dtype::kBool, a.type.shape})
+                                    : w.Apply(compares, {a, Partner(w, a)});
+  w.Apply(Op::kSelect, w.random().Percent(50) ? Vars{condition, a, b} : Vars{condition, b, a});
+}
+
+void WriteCast(Writer& w) {
+  Var value = w.Any();
+  const Dtype from = value.type.dtype;
+  if (from == Dtype::kBool || w.random().Percent(75)) {
+    const Dtype to = w.AnyDtype();
+    to == from ? w.Apply(Op::kCopy, {value}) : w.Cast(value, to);
+    return;
+  }
+  if (IsFloat(from)) {  // The bits of a NaN are not specified.
+    value =
+        w.Apply(Op::kSelect, {w.Apply(Op::kEq, {value, value}), value, IntegerLiteral(from, 1)});
+  }
+  Dtype to = Dtype::kBool;
+  while (to == Dtype::kBool || ByteSize(to) != ByteSize(from)) to = w.AnyDtype();
+  w.Emit("bitcast", {value}, absl::StrCat("to=", Name(to)), {to, value.type.shape});
+}
+
+// Nothing here cancels, so the result is right to a few units in its last place.
+void WriteInexact(Writer& w) {
+  if (w.scope().depth != 0) return;
+  const Var given = w.Any(DtypeClass::kFloats);
+  const Type type = given.type.Plain();
+  const auto number = [&](int64_t value) { return IntegerLiteral(type.dtype, value); };
+  const Var bounded = w.Apply(Op::kMin, {w.Apply(Op::kMax, {given, number(-2)}), number(2)});
+  const Op op = w.random().OneOf({Op::kExp, Op::kExp, Op::kLog, Op::kRsqrt, Op::kTanh, Op::kErf,
+                                  Op::kSin, Op::kCos, Op::kPow});
+  Vars operands = {bounded};
+  if (op == Op::kLog || op == Op::kRsqrt || op == Op::kPow) {
+    operands[0] = w.Apply(Op::kAdd, {bounded, number(3)});
+  }
+  if (op == Op::kPow) operands.push_back(bounded);
+  const size_t first = w.Apply(op, operands).id;
+  if (op == Op::kExp && !type.is_scalar()) {
+    const Var powers = w.scope().values[first];
+    Integers leading(type.rank() - 1);
+    std::iota(leading.begin(), leading.end(), 0);
+    const Var sums = w.Emit("reduce", {powers}, absl::StrCat("op=sum, axes=[", leading.size(), "]"),
+                            {type.dtype, {type.shape.begin(), type.shape.end() - 1}});
+    w.Apply(Op::kDiv, {powers, w.Emit("broadcast", {sums}, "axes=" + List(leading), type)});
+  }
+  for (Var& value : std::span(w.scope().values).subspan(first)) value.inexact = true;
+}
+
+void WriteCheck(Writer& w) {
+  if (w.random().Percent(50) && !w.scope().in_kernel) {
+    const Extent extent = w.AnyExtent();
+    const int64_t value = w.ValueOf(extent);
+    w.Line(absl::StrCat("require(left=", extent.ToString(), ", op=ge, right=", value / 2, ")"));
+    return;
+  }
+  Var holds = w.Condition();
+  for (int i = 0; i < 2; ++i) holds = w.Apply(Op::kOr, {holds, w.Condition()});
+  w.Line(w.Call("assert", {holds}));
+}
+
+void WriteReduction(Writer& w) {
+  Var value = w.Any(DtypeClass::kAllDtypes, 1);
+  const Type type = value.type;
+  const int64_t last = std::ssize(type.shape) - 1;
+  const int64_t axis = w.random().Percent(50) ? last : w.random().Between(0, last);
+  const std::string op = w.random().OneOf({"sum", "sum", "sum", "prod", "max", "min", "argmax"});
+  if (op == "sum") value = w.Small(value);
+  if (op == "prod" && IsFloat(type.dtype)) {
+    const Var positive = w.Apply(Op::kGt, {value, IntegerLiteral(type.dtype, 0)});
+    value = w.Apply(Op::kSelect,
+                    {positive, IntegerLiteral(type.dtype, 1), IntegerLiteral(type.dtype, -1)});
+  }
+  if (op != "argmax" && w.random().Percent(25)) {
+    w.Emit("scan", {value}, absl::StrCat("op=", op, ", axis=", axis), type);
+    return;
+  }
+  Integers axes;
+  Integers others;
+  Shape kept;
+  for (int64_t i = 0; i <= last; ++i) {
+    const bool reduced = i == axis || (op != "argmax" && w.random().Percent(25));
+    (reduced ? axes : others).push_back(i);
+    if (!reduced) kept.push_back(type.shape[i]);
+  }
+  if (op == "argmax") {
+    if (w.ValueOf(type.shape[axis]) == 0) return;
+    w.Emit("argmax", {value}, absl::StrCat("axis=", axis), {Dtype::kI64, kept});
+    return;
+  }
+  w.random().Shuffle(axes);
+  const Var total =
+      w.Emit("reduce", {value}, absl::StrCat("op=", op, ", axes=", List(axes)), {type.dtype, kept});
+  if (type.dtype != Dtype::kBool && w.random().Percent(40)) {  // As a normalization does.
+    w.Apply(Op::kSub, {value, w.Emit("broadcast", {total}, "axes=" + List(others), type)});
+  }
+}
+
+void WriteMatmul(Writer& w) {
+  Shape sizes = w.AnyShape(3);  // Rows, inner, columns.
+  sizes.resize(3);
+  auto [batch, other_batch] = AnyBatches(w, sizes);
+  Shape left = {sizes[0], sizes[1]};
+  Shape right = {sizes[1], sizes[2]};
+  Shape result = Appended(batch, {sizes[0], sizes[2]});
+  if (w.random().Percent(15)) {
+    right = {sizes[1]};
+    other_batch.clear();
+    result.pop_back();
+  } else if (w.random().Percent(15)) {
+    left = {sizes[1]};
+    batch.clear();
+    result = Appended(other_batch, {sizes[2]});
+  } else if (w.random().Percent(50)) {
+    std::swap(batch, other_batch);
+  }
+  const Dtype from = w.AnyDtype(DtypeClass::kNumbers);
+  const Dtype wanted = w.AnyDtype(IsFloat(from) ? DtypeClass::kFloats : DtypeClass::kIntegers);
+  const Dtype to = w.random().Percent(25) ? wanted : from;
+  const Vars factors = {w.Small(w.Obtain({from, Appended(batch, left)})),
+                        w.Small(w.Obtain({from, Appended(other_batch, right)}))};
+  w.Emit("matmul", factors, to == from ? "" : absl::StrCat("to=", Name(to)), {to, result});
+}
+
+void WriteFlatMatrices(Writer& w) {
+  const auto size = [&] { return w.random().OneOf<int64_t>({1, 2, 2, 3, 3, 4, 4, 6, 9}); };
+  const int64_t rows = size();
+  const int64_t inner = size();
+  const int64_t cols = size();
+  const Dtype dtype = w.AnyDtype(DtypeClass::kNumbers);
+  auto [batch, other_batch] = AnyBatches(w, {rows * inner * cols});
+  const Type type{dtype, Appended(batch, {rows * cols})};
+  if (w.random().Percent(50)) std::swap(batch, other_batch);
+  const auto maybe_transposed = [&](const Var& matrix, int64_t height, int64_t width) {
+    if (w.random().Percent(60)) return matrix;
+    return w.Emit("matrix.transpose", {matrix}, absl::StrCat("rows=", height, ", cols=", width),
+                  matrix.type);
+  };
+  const auto factor = [&](const Shape& leading, int64_t height, int64_t width) {
+    return maybe_transposed(w.Small(w.Obtain({dtype, Appended(leading, {height * width})})), width,
+                            height);
+  };
+  Var product =
+      w.Emit("matrix.multiply", {factor(batch, rows, inner), factor(other_batch, inner, cols)},
+             absl::StrCat("rows=", rows, ", inner=", inner, ", cols=", cols), type);
+  product = maybe_transposed(product, rows, cols);
+  if (w.random().Percent(50)) product = w.Apply(Op::kAdd, {product, Partner(w, product)});
+  maybe_transposed(product, cols, rows);
+}
+
+void WriteNetwork(Writer& w) {
+  const Shape extents = w.AnyShape(w.random().Between(1, 5));
+  const Dtype dtype = w.AnyDtype(DtypeClass::kNumbers);
+  Vars tensors;
+  Vars arguments;
+  std::vector<std::string> lines;
+  Integers edges;
+  for (int64_t count = w.random().Between(1, 5); count > 0; --count) {
+    Shape shape;
+    std::string node = absl::StrCat("node(%t", count);
+    for (int64_t rank = w.random().OneOf({0, 1, 2, 2, 2, 3}); rank > 0; --rank) {
+      const int64_t edge = w.random().Below(std::ssize(extents));
+      if (!w.Affords(Appended(shape, {extents[edge]}))) continue;
+      shape.push_back(extents[edge]);
+      absl::StrAppend(&node, ", %e", edge);
+      if (std::ranges::count(edges, edge) == 0) edges.push_back(edge);
+    }
+    tensors.push_back(w.Share(w.Small(w.Obtain({dtype, shape}))));
+    arguments.push_back({absl::StrCat("%t", count), {dtype, shape}});
+    lines.push_back(node + ")");
+  }
+  Type result{dtype};
+  w.random().Shuffle(edges);
+  for (const int64_t edge : edges) {
+    const bool open = w.random().Percent(45);
+    lines.insert(lines.begin(),
+                 absl::StrCat("%e", edge, " = edge(",
+                              open ? absl::StrCat("open=", result.rank()) : "", ")"));
+    if (open) result.shape.push_back(extents[edge]);
+  }
+  w.EmitOwner(w.Call("region", tensors), {{result, /*owned=*/true}},
+              absl::StrCat(Declare(arguments), " ungraph(policy=contract) {\n  ",
+                           absl::StrJoin(lines, "\n  "), "\n}"));
+}
+
+}  // namespace kiln::core::fuzz

@@ -234,7 +234,10 @@ std::pair<Extent, Extent> Extent::DivideTerms(const Extent& divisor) const {
     quotient = quotient + Of(term);
     rest = smaller;
   }
-  return {quotient, rest};
+  if (rest == *this) return {quotient, rest};
+  // What is left may have new multiples, and must not simplify further when it is read back.
+  auto [more, least] = rest.DivideTerms(divisor);
+  return {quotient + more, std::move(least)};
 }
 
 std::optional<Extent> Extent::DivideExactly(const Extent& divisor) const {

@@ -57,6 +57,7 @@ TEST_F(Extents, HaveOneFormForEachPolynomial) {
   EXPECT_EQ(FloorDiv(m_ * n_ + m_, n_ + 1), m_);
   EXPECT_EQ(FloorDiv(FloorDiv(n_, 4), 2), FloorDiv(4 * n_ + 3, 32));
   EXPECT_EQ(Mod(8 * n_ + 3, 4), 3);
+  EXPECT_EQ(Mod(n_ * n_ + 3 * n_ + 5, n_ + 1), Mod(3, n_ + 1));
   EXPECT_EQ((2 * FloorDiv(n_ + 1, 3) - m_ * n_ - 1).ToString(), "-m * n + 2 * ((n + 1) / 3) - 1");
 }
 

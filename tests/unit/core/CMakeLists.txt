@@ -5,6 +5,7 @@ kiln_test(core_test
     extent_test.cc
     forms_test.cc
     inout_test.cc
+    interpreter_test.cc
     ownership_test.cc
     programs.cc
     random_text.cc

@@ -107,6 +107,15 @@ fetch_cuda() {
   rm -rf "$staging"
 }
 
+install_test_modules() {
+  local requirements=$root/deploy/test-requirements.txt
+  cmp -s "$requirements" "$deps/python/requirements.txt" && return 0
+  say "fetching the tests' Python modules into $deps/python"
+  rm -rf "$deps/python"
+  pip_install --no-deps --require-hashes --target "$deps/python" -r "$requirements"
+  cp "$requirements" "$deps/python/requirements.txt"
+}
+
 install_linters() {
   cmp -s "$root/.ci/lint-requirements.txt" "$deps/venv/lint-requirements.txt" && return 0
   say "installing buf, mypy and ruff into $deps/venv"
@@ -133,4 +142,5 @@ exec 9>"$deps/lock"
 flock 9
 cuda=${cuda:-$(missing_cuda)}
 if [[ $cuda != nothing ]]; then fetch_cuda "$cuda"; fi
+install_test_modules
 if $lint; then install_linters; fi

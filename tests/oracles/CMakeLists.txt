@@ -1,1 +1,7 @@
 kiln_python_test(llvm_matrix_test llvm_matrix_test.py)
+
+kiln_python_test(einsum_test einsum_test.py)
+# deploy/bootstrap.sh puts opt_einsum beside the CUDA that it fetches.
+cmake_path(REPLACE_FILENAME KILN_FETCHED_CUDA python OUTPUT_VARIABLE fetched_modules)
+set_tests_properties(einsum_test PROPERTIES
+  ENVIRONMENT_MODIFICATION "PYTHONPATH=path_list_append:${fetched_modules}")

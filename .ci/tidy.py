@@ -9,6 +9,7 @@ include generated headers.
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -39,12 +40,19 @@ def tracked_sources(paths: list[str]) -> set[Path]:
     return {ROOT / name for name in names if name.endswith(".cc")}
 
 
+def sources_of(compiled: Path) -> list[Path]:
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', compiled.read_text())]
+
+
 def group_by_target(build: Path, sources: set[Path]) -> list[Target]:
     targets: dict[str, Target] = {}
     left = set(sources)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if source in left:
+        for source in sources_of(Path(entry["file"]).resolve()):
+            if source not in left:
+                continue
             left.remove(source)
             # COMPILER FLAGS... -o FOLDER/TARGET.dir/OBJECT -c SOURCE
             _, *flags, _, output, _, _ = shlex.split(entry["command"])
@@ -90,7 +98,7 @@ def check_unit(target: Target, sources: list[Path]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="a build folder that is not a unity build")
+    parser.add_argument("build", type=Path, help="a build folder")
     parser.add_argument("paths", nargs="*", help="files or folders, relative to the source root")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()

@@ -21,6 +21,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   # False alarms inside std::string and std::optional (GCC bugs 105329 and 80635).
   list(APPEND KILN_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # In a unity file it takes every source for a header.
+  list(APPEND KILN_WARNINGS -Wno-subobject-linkage)
+endif()
 if(KILN_WERROR)
   list(APPEND KILN_WARNINGS -Werror)
 endif()
@@ -29,6 +33,10 @@ if(KILN_SANITIZE)
   add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
+
+# Most of a file's time goes to the headers of Abseil, Protobuf and the standard library.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile the sources of a target together")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "How many at a time")
 
 find_program(KILN_CCACHE ccache)
 if(KILN_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)

@@ -40,6 +40,14 @@ inline std::optional<int64_t> Apply(v1::ScalarOperator op, int64_t left, int64_t
       return left == right ? 1 : 0;
     case v1::SCALAR_OPERATOR_LE:
       return left <= right ? 1 : 0;
+    case v1::SCALAR_OPERATOR_WRAPPING_ADD:
+      return static_cast<uint64_t>(left) + static_cast<uint64_t>(right);
+    case v1::SCALAR_OPERATOR_WRAPPING_MUL:
+      return static_cast<uint64_t>(left) * static_cast<uint64_t>(right);
+    case v1::SCALAR_OPERATOR_AND:
+      return left & right;
+    case v1::SCALAR_OPERATOR_XOR:
+      return left ^ right;
     default:
       return std::nullopt;
   }

@@ -59,7 +59,8 @@ const char* AccessName(v1::Access access) {
 
 std::string FormatOperation(v1::ScalarOperator op, const std::string& left,
                             const std::string& right) {
-  constexpr const char* kSigns[] = {"?", "+", "-", "*", "/", "%", "min", "max", "==", "<="};
+  constexpr const char* kSigns[] = {"?",   "+",  "-",  "*",  "/",  "%", "min",
+                                    "max", "==", "<=", "+%", "*%", "&", "^"};
   static_assert(std::size(kSigns) == v1::ScalarOperator_ARRAYSIZE);
   if (op == v1::SCALAR_OPERATOR_MIN || op == v1::SCALAR_OPERATOR_MAX) {
     return absl::StrCat(kSigns[op], "(", left, ", ", right, ")");

@@ -46,7 +46,7 @@ TEST(Plan, DivisionFloors) {
 TEST(Plan, ComputesEveryOtherOperator) {
   const std::pair<const char*, const char*> cases[] = {{"ADD", "2"},  {"SUB", "-8"}, {"MUL", "-15"},
                                                        {"MIN", "-3"}, {"MAX", "5"},  {"EQ", "0"},
-                                                       {"LE", "1"}};
+                                                       {"LE", "1"},   {"AND", "5"},  {"XOR", "-8"}};
   for (const auto& [op, result] : cases) EXPECT_EQ(Computed(op, -3, 5), result) << op;
 }
 
@@ -58,6 +58,12 @@ TEST(Plan, OverflowAndDivisionByZeroFailTheCall) {
     EXPECT_NE(Computed(op, kLeast, -1).find("overflows 64 bits"), std::string::npos) << op;
   }
   EXPECT_NE(Computed("SUB", kLeast, 1).find("overflows 64 bits"), std::string::npos);
+}
+
+TEST(Plan, WrappingOperatorsNeverFail) {
+  constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+  EXPECT_EQ(Computed("WRAPPING_ADD", kMost, 2), std::to_string(-kMost));
+  EXPECT_EQ(Computed("WRAPPING_MUL", kMost, 2), "-2");
 }
 
 TEST(Plan, LoopsAndCarriesAddresses) {

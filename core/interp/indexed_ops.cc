@@ -116,8 +116,12 @@ absl::Status ComputeIndexed(const Operation& operation, Tensor& result) {
     return ComputeWindowed(operation, result);
   }
 
-  KILN_ASSIGN_OR_RETURN(const Integers indices, CheckedIndices(operation));
   const bool writes = Has(expr.op, kInPlace);
+  if (writes && operation.operand(1).elements.empty()) {  // No index is out of range then.
+    result.elements = operation.operand(0).elements;
+    return absl::OkStatus();
+  }
+  KILN_ASSIGN_OR_RETURN(const Integers indices, CheckedIndices(operation));
   StridedLayout part = StridedLayout::Dense(operation.operand(0).shape);
   part.shape = writes ? operation.operand(1).shape : result.shape;
   if (expr.op == Op::kUpdate) {

@@ -1,6 +1,7 @@
 #include "core/ir/extent.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -339,6 +340,22 @@ std::strong_ordering operator<=>(const Extent& a, const Extent& b) {
     if (order != 0) return order;
   }
   return a.offset_ <=> b.offset_;
+}
+
+double NominalValue(const Extent& extent) {
+  auto total = static_cast<double>(extent.offset());
+  for (const Extent::Term& term : extent.terms()) {
+    auto product = static_cast<double>(term.coefficient);
+    for (const AtomRef& atom : term.factors) {
+      const double left = NominalValue(atom->left);
+      const double right = std::max(NominalValue(atom->right), 1.0);
+      product *= atom->kind == AtomKind::kSymbol ? kNominalExtent
+                 : atom->kind == AtomKind::kMod  ? std::fmod(left, right)
+                                                 : std::floor(left / right);
+    }
+    total += product;
+  }
+  return total;
 }
 
 Extent Product(std::span<const Extent> extents) {

@@ -48,6 +48,8 @@ class Extent {
   // The value is the sum of the terms and the offset.
   std::span<const Term> terms() const;
   int64_t offset() const { return offset_; }
+  // How many symbols, quotients and remainders it has, at any depth.
+  size_t size() const;
 
   friend Extent operator+(const Extent& a, const Extent& b);
   friend Extent operator*(const Extent& a, const Extent& b);
@@ -83,7 +85,6 @@ class Extent {
   static Extent Normalize(std::vector<Term> terms, int64_t offset);
   static Extent Of(Atom atom);
   size_t Hash() const;
-  size_t size() const;
 
   std::shared_ptr<const Sum> sum_;  // Null if there are no terms.
   int64_t offset_ = 0;
@@ -104,6 +105,10 @@ struct Extent::Atom {
 Extent FloorDiv(const Extent& a, const Extent& b);
 Extent Mod(const Extent& a, const Extent& b);
 inline Extent CeilDiv(const Extent& a, const Extent& b) { return FloorDiv(a + b - 1, b); }
+
+// Where a choice depends on sizes that only a call gives, each symbol is taken to be this.
+inline constexpr int64_t kNominalExtent = 1024;
+double NominalValue(const Extent& extent);
 
 using Shape = std::vector<Extent>;
 

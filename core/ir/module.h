@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -14,6 +15,9 @@ namespace kiln::core {
 // whole program.
 class Module {
  public:
+  explicit Module(std::shared_ptr<IrContainer> container = std::make_shared<IrContainer>())
+      : container_(std::move(container)) {}
+
   const std::shared_ptr<IrContainer>& container() const { return container_; }
 
   // Its name must be new. The reference lasts until the function is removed.
@@ -40,7 +44,7 @@ class Module {
   bool RemoveUnreachable();
 
  private:
-  std::shared_ptr<IrContainer> container_ = std::make_shared<IrContainer>();
+  std::shared_ptr<IrContainer> container_;
   std::vector<std::unique_ptr<Fusion>> functions_;
   absl::flat_hash_map<std::string, Fusion*> by_name_;
   std::vector<std::string> entry_points_;

@@ -98,11 +98,12 @@ KILN_OP(kMatrixLoad, "matrix.load", {.rule = TypeMatrixLoad, .operands = 3, .att
 KILN_OP(kMatrixStore, "matrix.store", {.rule = TypeMatrixStore, .operands = 4, .attributes = {attr::kRows, attr::kCols}, .traits = kInPlace | kCanFail, .first_index = 2})
 
 // Tensor networks. An edge's value stands for its index, and has the type i64.
-KILN_OP(kEdge, "edge", {.rule = TypeEdge, .operands = 0, .attributes = {Optional(attr::kOpen)}, .traits = kEffect})
+KILN_OP(kEdge, "edge", {.rule = TypeIndex, .operands = 0, .attributes = {Optional(attr::kOpen)}, .traits = kEffect})
 KILN_OP(kNode, "node", {.rule = TypeNode, .operands = AtLeast(1), .results = 0, .traits = kEffect, .dtypes = kNumbers})
 
-// Host plans: fetches a scalar from the device.
+// Host plans: a scalar fetched from the device, and the value of an extent.
 KILN_OP(kHostRead, "host.read", {.rule = TypeElementwise, .traits = kInternal})
+KILN_OP(kHostExtent, "host.extent", {.rule = TypeIndex, .operands = 0, .attributes = {attr::kLeft}, .traits = kInternal})
 
 // Kernel IR. Addresses are a pointer and a byte offset; `%when` is a predicate.
 KILN_OP(kThreadId, "gpu.thread_id", Gpu(0, 1, 0))

@@ -27,7 +27,7 @@ TypeRule TypeLoadTile, TypeStoreTile, TypeMatrixLoad, TypeMatrixStore;
 
 // type_rules_control.cc
 TypeRule TypeCall, TypeReturn, TypeBranch, TypeIf, TypeFor, TypeWhile, TypeRegion, TypeMap;
-TypeRule TypeRequire, TypeAssert, TypeEdge, TypeNode;
+TypeRule TypeRequire, TypeAssert, TypeIndex, TypeNode;
 
 // Checks a body that takes two tuples of scalars of these dtypes and yields one.
 bool ExpectCombiner(Typing& typing, const std::vector<Dtype>& dtypes);

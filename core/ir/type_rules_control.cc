@@ -276,7 +276,7 @@ void TypeRequire(Typing& t) {
 
 void TypeAssert(Typing& t) { t.ExpectOperand(0, {Dtype::kBool}); }
 
-void TypeEdge(Typing& t) { t.Give({Dtype::kI64}); }
+void TypeIndex(Typing& t) { t.Give({Dtype::kI64}); }
 
 void TypeNode(Typing& t) {
   const Values& operands = t.expr().operands;

@@ -189,7 +189,11 @@ bool Typing::Run() {
     }
     for (const Extent& extent : declared().shape) {
       Require(extent, Comparison::kGe, 0, "an extent is negative", Code::kBadExtent);
+      RequireDivisors(extent);
     }
+  }
+  for (const Attribute& attribute : expr_.attributes) {
+    for (const Extent& extent : attribute.extents()) RequireDivisors(extent);
   }
   if (info.rule) info.rule(*this);
   if (failed_ || !CheckCount("gives", results_.size(), expr_.results.size(), "result"))
@@ -197,6 +201,17 @@ bool Typing::Run() {
   if (!std::ranges::all_of(results_, &Type::is_set)) return false;
   for (size_t i = 0; i < results_.size(); ++i) Reconcile(i);
   return !failed_;
+}
+
+void Typing::RequireDivisors(const Extent& extent) {
+  for (const Extent::Term& term : extent.terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->kind == Extent::Atom::Kind::kSymbol) continue;
+      RequireDivisors(atom->left);
+      RequireDivisors(atom->right);
+      Require(atom->right, Comparison::kNe, 0, "an extent divides by zero", Code::kBadExtent);
+    }
+  }
 }
 
 void Typing::Reconcile(size_t result) {
@@ -288,6 +303,15 @@ bool Typing::ExpectDistinctAxes(const Integers& axes, size_t rank) {
 bool Typing::ExpectLength(absl::string_view attribute, size_t length, size_t wanted) {
   return length == wanted || Fail(Code::kBadAttribute, "%s= of %s needs %s, but has %d", attribute,
                                   name(), Plural(wanted, "item"), length);
+}
+
+std::vector<Obligation> ObligationsOf(const Fusion& fusion, const Expr& expr) {
+  if (Has(expr.op, kElementwise | kTerminator) || expr.op == Op::kMap) return {};
+  Diagnostics diagnostics;
+  Typing typing(nullptr, fusion, expr, &diagnostics);
+  if (typing.Run() || !diagnostics.has_errors()) return typing.obligations();
+  // Inlining can show that a statement never succeeds. That fails only the runs that reach it.
+  return {{{0, Comparison::kNe, 0, expr.location}, diagnostics.Sorted().front().message}};
 }
 
 bool Typing::Require(const Extent& left, Comparison comparison, const Extent& right,

@@ -88,6 +88,7 @@ class Typing {
  private:
   bool CheckCount(absl::string_view verb, Arity arity, size_t count, absl::string_view noun);
   bool CheckOperands();
+  void RequireDivisors(const Extent& extent);
   void Reconcile(size_t result);
 
   const Module* module_;
@@ -99,6 +100,9 @@ class Typing {
   std::vector<Type> results_;
   std::vector<Obligation> obligations_;
 };
+
+// The obligations of a well-typed statement that is no call.
+std::vector<Obligation> ObligationsOf(const Fusion& fusion, const Expr& expr);
 
 // Fills each `?` of `shape` from `other`, which has the same rank. Returns whether any was filled.
 bool FillUnknown(Shape& shape, std::span<const Extent> other);

@@ -10,8 +10,7 @@ namespace kiln::core {
 ContractionPlan::ContractionPlan(const Network& network)
     : holders_(network.edge_extents.size()), used_(network.nodes.size()) {
   for (const Extent& extent : network.edge_extents) {
-    const Extent nominal = extent.Substitute([](const std::string&) { return kNominalExtent; });
-    sizes_.push_back(std::max<int64_t>(nominal.constant().value_or(kNominalExtent), 1));
+    sizes_.push_back(std::max(NominalValue(extent), 1.0));
   }
   for (const size_t edge : network.open_edges) ++holders_[edge];
   for (const Network::Node& node : network.nodes) {

@@ -13,9 +13,6 @@ namespace kiln::core {
 
 using Edges = std::vector<size_t>;
 
-// What costs take each symbol to be.
-inline constexpr int64_t kNominalExtent = 1024;
-
 // Follows the contractions of a network: which edges each tensor keeps, and what the steps cost.
 // Each node first takes its diagonals, and sums the closed edges that no other node has.
 class ContractionPlan {

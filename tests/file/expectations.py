@@ -1,15 +1,13 @@
 """What the comments of a .kir file expect. docs/extending.md lists the directives."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
-from cases import Case
+from cases import Case, functions
 
 CEILINGS = ("launches", "traffic", "requests", "instructions", "conflicts")
 FLOORS = ("width", "coalescing", "blocks")
-PER_FUNCTION = ("run", "refuse", "check", "check-not", "check-count")
-PER_FILE = ("passes", "flags", "stderr", "stderr-not", "compare", "arch", "ptx", "ptx-not", "bench")
+PER_FUNCTION = ("run", "refuse", "bench", "check", "check-not", "check-count")
+PER_FILE = ("passes", "flags", "stderr", "stderr-not", "compare", "arch", "ptx", "ptx-not")
 
 # A line, a severity and a code.
 Finding = tuple[int, str, str]
@@ -24,21 +22,6 @@ def require(holds: object, message: str) -> None:
         raise CaseError(message)
 
 
-def functions(text: str) -> dict[str, str]:
-    """The text of each function that starts a line, up to the next one."""
-    parts = re.split(r"^(?=func @([\w.]+))", text, flags=re.MULTILINE)
-    return dict(zip(parts[1::2], parts[2::2], strict=True))
-
-
-def parameters_of(printed: str) -> list[dict[str, Any]]:
-    """The parameters of a function that kiln-opt printed, as `kiln inspect --json` lists them."""
-    pattern = r"%([\w.]+): (?:ssi<)?(\w+)(?:\[(.*?)\])?"
-    return [
-        {"name": name, "dtype": dtype, "shape": shape.split(", ") if shape else []}
-        for name, dtype, shape in re.findall(pattern, printed.partition("\n")[0].split("//")[0])
-    ]
-
-
 def reported(stderr: str) -> list[Finding]:
     pattern = r"^.*?:(\d+):\d+: (error|warning): .*\[([\w-]+)\]$"
     return sorted(
@@ -47,21 +30,6 @@ def reported(stderr: str) -> list[Finding]:
 
 
 class Expectations(Case):
-    def scoped(self, name: str) -> Iterator[tuple[str | None, str]]:
-        """Each such directive, with the function in which it stands if it is indented."""
-        yield from ((None, line) for line in self.directive(name))
-        for function, text in functions(self.text).items():
-            for line in re.findall(rf"^[ \t]+// {name}:(.*)$", text, re.MULTILINE):
-                yield function, line.strip()
-
-    def calls(self, name: str) -> list[tuple[str, str]]:
-        """The function and the settings of each `run` or `refuse`."""
-        return [(function or self.entry, line) for function, line in self.scoped(name)]
-
-    @property
-    def flags(self) -> list[str]:
-        return " ".join(self.directive("flags")).split()
-
     @property
     def findings(self) -> list[Finding]:
         return sorted(

@@ -16,8 +16,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "gpu"))
 
-from cases import make_inputs
-from expectations import CaseError, Expectations, functions, parameters_of, require
+from cases import functions, make_inputs, parameters_of
+from expectations import CaseError, Expectations, require
 from gpu_check import private_daemon
 from tensors import Tensor, difference, read_tensors, write_tensors
 

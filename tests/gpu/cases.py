@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,21 @@ OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 }
 
 
+def functions(text: str) -> dict[str, str]:
+    """The text of each function that starts a line, up to the next one."""
+    parts = re.split(r"^(?=func @([\w.]+))", text, flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def parameters_of(printed: str) -> list[dict[str, Any]]:
+    """The parameters of a function that kiln-opt printed, as `kiln inspect --json` lists them."""
+    pattern = r"%([\w.]+): (?:ssi<)?(\w+)(?:\[(.*?)\])?"
+    return [
+        {"name": name, "dtype": dtype, "shape": shape.split(", ") if shape else []}
+        for name, dtype, shape in re.findall(pattern, printed.partition("\n")[0].split("//")[0])
+    ]
+
+
 class Case:
     def __init__(self, path: Path):
         self.path = path
@@ -27,6 +42,21 @@ class Case:
 
     def directive(self, name: str) -> list[str]:
         return [line.strip() for line in re.findall(rf"^// {name}:(.*)$", self.text, re.MULTILINE)]
+
+    def scoped(self, name: str) -> Iterator[tuple[str | None, str]]:
+        """Each such directive, with the function in which it stands if it is indented."""
+        yield from ((None, line) for line in self.directive(name))
+        for function, text in functions(self.text).items():
+            for line in re.findall(rf"^[ \t]+// {name}:(.*)$", text, re.MULTILINE):
+                yield function, line.strip()
+
+    def calls(self, name: str) -> list[tuple[str, str]]:
+        """The function and the settings of each `run`, `refuse` or `bench`."""
+        return [(function or self.entry, line) for function, line in self.scoped(name)]
+
+    @property
+    def flags(self) -> list[str]:
+        return " ".join(self.directive("flags")).split()
 
     @property
     def entry(self) -> str:

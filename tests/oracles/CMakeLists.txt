@@ -5,3 +5,5 @@ kiln_python_test(einsum_test einsum_test.py)
 cmake_path(REPLACE_FILENAME KILN_FETCHED_CUDA python OUTPUT_VARIABLE fetched_modules)
 set_tests_properties(einsum_test PROPERTIES
   ENVIRONMENT_MODIFICATION "PYTHONPATH=path_list_append:${fetched_modules}")
+
+kiln_python_test(models_test models_test.py InterpreterTest)

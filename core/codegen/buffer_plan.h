@@ -1,0 +1,44 @@
+#ifndef KILN_CORE_CODEGEN_BUFFER_PLAN_H_
+#define KILN_CORE_CODEGEN_BUFFER_PLAN_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/codegen/host_program.h"
+#include "core/codegen/workspace.h"
+
+namespace kiln::core {
+
+// Where each buffer of a launch sequence lives.
+//
+// Branches and writes in place pass an address on, and never copy. The values that they connect
+// form a web. A web has as many slots as it can have buffers at once, and each new value of the web
+// takes a slot that no live one is in. Without control flow that is one slot, known beforehand.
+struct BufferPlan {
+  // One of the caller's results, or a region of the workspace.
+  struct Slot {
+    std::optional<size_t> result;
+    size_t region = 0;
+  };
+
+  // The first of `slots` that is not the address of any `busy` value. There always is one.
+  struct Choice {
+    std::vector<Slot> slots;
+    Values busy;
+  };
+
+  // For each result of a call that is not written in place.
+  absl::flat_hash_map<ValueId, Choice> choices;
+  // The regions for each call's scratch buffers.
+  absl::flat_hash_map<ExprId, std::vector<size_t>> scratch;
+  std::vector<std::vector<Extent>> regions;
+};
+
+// `supplied` says, for each of the sequence's results, whether the caller gives it its own buffer.
+BufferPlan PlanBuffers(const HostProgram& program, const std::vector<bool>& supplied);
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_CODEGEN_BUFFER_PLAN_H_

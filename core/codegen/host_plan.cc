@@ -1,0 +1,358 @@
+#include "core/codegen/host_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "core/codegen/assembler.h"
+#include "core/codegen/buffer_plan.h"
+#include "core/codegen/host_arithmetic.h"
+#include "core/codegen/plan_writer.h"
+#include "core/codegen/ptx_emitter.h"
+#include "core/ir/walk.h"
+
+namespace kiln::core {
+namespace {
+
+using enum v1::ScalarOperator;
+using v1::Scalar;
+
+constexpr int64_t kRegionAlignment = 256;
+constexpr int kStatusBytes = 4;
+
+bool SameScalar(const Scalar& a, const Scalar& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
+Scalar Workspace() {
+  Scalar address;
+  address.set_workspace(true);
+  return address;
+}
+
+Scalar ResultAddress(size_t result) {
+  Scalar address;
+  address.set_result(result);
+  return address;
+}
+
+class HostPlanner {
+ public:
+  HostPlanner(const HostProgram& program, const v1::EntryPoint& signature, v1::Plan& plan,
+              TargetCodeWriter& kernels)
+      : program_(program),
+        sequence_(*program.sequence),
+        plan_(plan),
+        kernels_(kernels),
+        writer_(plan, signature) {
+    for (const v1::EntryResult& result : signature.results())
+      supplied_.push_back(!result.has_parameter());
+    buffers_ = PlanBuffers(program, supplied_);
+    for (const auto& [segment, schedule] : program.schedules) {
+      for (const Kernel& kernel : schedule.kernels) has_status_ |= !kernel.launch.failures.empty();
+    }
+  }
+
+  void Run() {
+    const std::vector<BlockId> order = ReversePostOrder(sequence_, sequence_.body());
+    for (const BlockId block : order) blocks_[block] = writer_.AddBlock();
+    CheckObligations(order.front());
+    const std::vector<Scalar> offsets = LayOutWorkspace();
+
+    writer_.Continue(0);
+    Begin(offsets);
+    for (const BlockId block : std::span(order).subspan(1)) {
+      for (const ValueId argument : sequence_[block].arguments)
+        scalars_[argument] = writer_.NewVariable();
+    }
+    for (const BlockId block : order) {
+      writer_.Continue(blocks_[block]);
+      if (block != order.front()) CheckObligations(block);
+      for (const ExprId id : sequence_.Exprs(block)) Write(id);
+    }
+  }
+
+ private:
+  Scalar ScalarOf(ValueId id) const {
+    const Value& value = sequence_[id];
+    return value.literal ? PlanWriter::Constant(*value.literal->As(value.type.dtype))
+                         : scalars_.at(id);
+  }
+
+  void CheckObligations(BlockId block) {
+    const auto found = program_.obligations.find(block);
+    if (found == program_.obligations.end()) return;
+    for (const auto& [fact, message] : found->second)
+      writer_.Check(writer_.Holds(fact), {message, fact.location});
+  }
+
+  // Returns each region's offset.
+  std::vector<Scalar> LayOutWorkspace() {
+    std::vector<Scalar> offsets;
+    Extent known_end = has_status_ ? kRegionAlignment : 0;
+    Scalar end = PlanWriter::Constant(0);
+    for (const std::vector<Extent>& sizes : buffers_.regions) {
+      offsets.push_back(writer_.Compute(SCALAR_OPERATOR_ADD, end, writer_.Evaluate(known_end)));
+      const auto rounded = [](const Extent& bytes) {
+        return CeilDiv(bytes, kRegionAlignment) * kRegionAlignment;
+      };
+      if (std::ranges::all_of(sizes,
+                              [](const Extent& bytes) { return bytes.constant().has_value(); })) {
+        known_end = known_end + rounded(std::ranges::max(sizes));
+        continue;
+      }
+      // A size can be negative in a block that this call never reaches.
+      Scalar size = PlanWriter::Constant(0);
+      for (const Extent& bytes : sizes)
+        size = writer_.Compute(SCALAR_OPERATOR_MAX, size, writer_.Evaluate(rounded(bytes)));
+      end = writer_.Compute(SCALAR_OPERATOR_ADD, end, size);
+    }
+    if (has_status_ || !offsets.empty()) {
+      *plan_.mutable_workspace_bytes() =
+          writer_.Compute(SCALAR_OPERATOR_ADD, end, writer_.Evaluate(known_end));
+    }
+    return offsets;
+  }
+
+  void Begin(const std::vector<Scalar>& offsets) {
+    if (has_status_) {
+      v1::ClearStep& clear = *writer_.AddStep().mutable_clear();
+      *clear.mutable_destination() = Workspace();
+      clear.mutable_bytes()->set_constant(kStatusBytes);
+    }
+    for (const Scalar& offset : offsets)
+      regions_.push_back(writer_.Compute(SCALAR_OPERATOR_ADD, Workspace(), offset));
+    for (size_t i = 0; i < sequence_.inputs().size(); ++i) {
+      const ValueId input = sequence_.inputs()[i];
+      Scalar parameter;
+      parameter.set_parameter(i);
+      scalars_[input] = program_.IsBuffer(input) ? parameter : FromBytes(input, parameter);
+    }
+  }
+
+  Scalar FromBytes(ValueId value, const Scalar& bytes) {
+    const Dtype dtype = sequence_.type(value).dtype;
+    return IsSigned(dtype) || dtype == Dtype::kBool ? TruncateOnHost(writer_, dtype, bytes) : bytes;
+  }
+
+  void Write(ExprId id) {
+    const Expr& expr = sequence_[id];
+    switch (expr.op) {
+      case Op::kCall:
+        return WriteCall(id);
+      case Op::kHostRead:
+        return WriteRead(expr);
+      case Op::kAssert:
+        return writer_.Check(ScalarOf(expr.operands[0]), {"an assertion fails", expr.location});
+      case Op::kBr:
+        return WriteJump(expr, 0);
+      case Op::kCondBr:
+        return WriteBranch(expr);
+      case Op::kReturn:
+        return WriteReturn(expr);
+      default:
+        std::vector<Scalar> operands;
+        operands.reserve(expr.operands.size());
+        for (const ValueId operand : expr.operands) operands.push_back(ScalarOf(operand));
+        scalars_[expr.result()] = ComputeOnHost(writer_, sequence_, expr, operands);
+    }
+  }
+
+  Scalar Choose(const BufferPlan::Choice& choice) {
+    const auto address = [&](const BufferPlan::Slot& slot) {
+      return slot.result ? ResultAddress(*slot.result) : regions_[slot.region];
+    };
+    Scalar chosen = address(choice.slots.back());
+    for (size_t i = choice.slots.size() - 1; i-- > 0;) {
+      Scalar users = PlanWriter::Constant(0);
+      for (const ValueId value : choice.busy) {
+        users = writer_.Compute(
+            SCALAR_OPERATOR_ADD, users,
+            writer_.Compute(SCALAR_OPERATOR_EQ, ScalarOf(value), address(choice.slots[i])));
+      }
+      chosen = writer_.Select(writer_.Compute(SCALAR_OPERATOR_EQ, users, 0),
+                              address(choice.slots[i]), chosen);
+    }
+    return chosen;
+  }
+
+  void WriteCall(ExprId id) {
+    const Expr& call = sequence_[id];
+    for (size_t i = 0; i < call.results.size(); ++i) {
+      const ValueId written = program_.WrittenOperand(call, i);
+      Scalar address = written ? ScalarOf(written) : Choose(buffers_.choices.at(call.results[i]));
+      scalars_[call.results[i]] = std::move(address);
+    }
+    for (const Kernel& kernel : program_.ScheduleOf(call).kernels) {
+      for (const IndexCheck& check : kernel.launch.checks) WriteCheck(call, check);
+      if (kernel.launch.blocks != 0) WriteLaunch(id, kernel);
+    }
+  }
+
+  void WriteCheck(const Expr& call, const IndexCheck& check) {
+    const Scalar is_empty =
+        writer_.InSetup([&] { return writer_.Holds({check.element_count, Comparison::kEq, 0}); });
+    PlanWriter::Locals inputs;
+    for (size_t i = 0; i < call.operands.size(); ++i)
+      inputs[SymbolOfInput(i)] = ScalarOf(call.operands[i]);
+    for (const Fact& bound : check.bounds) {
+      writer_.Check(writer_.Compute(SCALAR_OPERATOR_ADD, writer_.Holds(bound, inputs), is_empty),
+                    check.failure);
+    }
+  }
+
+  void WriteLaunch(ExprId call, const Kernel& kernel) {
+    const LaunchRecipe& recipe = kernel.launch;
+    v1::LaunchStep launch;
+    launch.set_kernel(kernels_.AddKernel(kernel));
+    *launch.add_grid() = writer_.InSetup([&] {
+      Scalar blocks = writer_.Evaluate(recipe.blocks);
+      for (const Fact& condition : recipe.conditions)
+        blocks = writer_.Compute(SCALAR_OPERATOR_MUL, blocks, writer_.Holds(condition));
+      return blocks;
+    });
+    launch.add_block(recipe.threads);
+    for (const KernelArgument& argument : recipe.arguments)
+      *launch.add_arguments() = Pass(call, argument);
+    for (const Failure& failure : recipe.failures) *plan_.add_device_failures() = Encode(failure);
+    *writer_.AddStep().mutable_launch() = std::move(launch);
+  }
+
+  Scalar Pass(ExprId call, const KernelArgument& argument) {
+    switch (argument.kind) {
+      case KernelArgument::Kind::kInput:
+        return ScalarOf(sequence_[call].operands[argument.position]);
+      case KernelArgument::Kind::kOutput:
+        return ScalarOf(sequence_[call].results[argument.position]);
+      case KernelArgument::Kind::kScratch:
+        return regions_[buffers_.scratch.at(call)[argument.position]];
+      case KernelArgument::Kind::kExtent:
+        return writer_.Evaluate(argument.extent);
+      case KernelArgument::Kind::kReciprocal:
+        return writer_.Evaluate(FloorDiv(std::numeric_limits<int64_t>::max(), argument.extent));
+      case KernelArgument::Kind::kStatusWord:
+        return Workspace();
+      case KernelArgument::Kind::kFailureCode:
+        return PlanWriter::Constant(plan_.device_failures_size() + argument.position + 1);
+    }
+    KILN_UNREACHABLE();
+  }
+
+  Scalar Read(const Scalar& address, int bytes) {
+    plan_.set_reads_device_data(true);
+    Scalar variable = writer_.NewVariable();
+    v1::ReadStep& read = *writer_.AddStep().mutable_read();
+    read.set_variable(variable.variable());
+    *read.mutable_source() = address;
+    read.set_bytes(bytes);
+    return variable;
+  }
+
+  void WriteRead(const Expr& expr) {
+    if (has_status_) {  // What a failed kernel left must not steer the host, into an endless loop
+                        // say.
+      const Scalar failed = Read(Workspace(), kStatusBytes);
+      const int stop = writer_.AddBlock();
+      const int proceed = writer_.AddBlock();
+      SetBranch(writer_.block(), failed, stop, proceed);
+      writer_.Continue(proceed);
+    }
+    const Scalar bytes =
+        Read(ScalarOf(expr.operands[0]), ByteSize(sequence_.type(expr.result()).dtype));
+    scalars_[expr.result()] = FromBytes(expr.result(), bytes);
+  }
+
+  static void SetBranch(v1::PlanBlock& block, const Scalar& condition, int if_true, int if_false) {
+    *block.mutable_branch()->mutable_condition() = condition;
+    block.mutable_branch()->set_if_true(if_true);
+    block.mutable_branch()->set_if_false(if_false);
+  }
+
+  void WriteJump(const Expr& branch, size_t successor) {
+    const BlockId target = branch.successors[successor].block;
+    // All arguments are passed at once, so one that an earlier receiver holds is set aside.
+    std::vector<std::pair<Scalar, Scalar>> moves;
+    absl::flat_hash_set<uint32_t> overwritten;
+    for (size_t i = 0; i < sequence_[target].arguments.size(); ++i) {
+      const Scalar receiver = ScalarOf(sequence_[target].arguments[i]);
+      Scalar source = ScalarOf(branch.Arguments(successor)[i]);
+      if (SameScalar(source, receiver)) continue;
+      if (source.has_variable() && overwritten.contains(source.variable())) {
+        const Scalar aside = writer_.NewVariable();
+        writer_.Assign(aside, std::exchange(source, aside));
+      }
+      overwritten.insert(receiver.variable());
+      moves.emplace_back(receiver, std::move(source));
+    }
+    for (const auto& [receiver, source] : moves) writer_.Assign(receiver, source);
+    writer_.block().set_jump(blocks_.at(target));
+  }
+
+  void WriteBranch(const Expr& branch) {
+    v1::PlanBlock& from = writer_.block();
+    const auto edge = [&](size_t successor) {
+      if (branch.Arguments(successor).empty())
+        return blocks_.at(branch.successors[successor].block);
+      const int moves = writer_.AddBlock();
+      writer_.Continue(moves);
+      WriteJump(branch, successor);
+      return moves;
+    };
+    const int if_true = edge(0);
+    SetBranch(from, ScalarOf(branch.operands[0]), if_true, edge(1));
+  }
+
+  void WriteReturn(const Expr& leaving) {
+    for (size_t i = 0; i < leaving.operands.size(); ++i) {
+      const Scalar source = ScalarOf(leaving.operands[i]);
+      if (!supplied_[i] || SameScalar(source, ResultAddress(i))) continue;
+      const Type& type = sequence_.type(leaving.operands[i]);
+      Scalar bytes = writer_.Evaluate(type.element_count() * ByteSize(type.dtype));
+      if (source.has_variable()) {
+        bytes = writer_.Compute(SCALAR_OPERATOR_MUL, bytes,
+                                writer_.Compare(Comparison::kNe, source, ResultAddress(i)));
+      }
+      v1::CopyStep& copy = *writer_.AddStep().mutable_copy();
+      *copy.mutable_destination() = ResultAddress(i);
+      *copy.mutable_source() = source;
+      *copy.mutable_bytes() = bytes;
+    }
+  }
+
+  const HostProgram& program_;
+  const Fusion& sequence_;
+  v1::Plan& plan_;
+  TargetCodeWriter& kernels_;
+  PlanWriter writer_;
+  std::vector<bool> supplied_;
+  BufferPlan buffers_;
+  bool has_status_ = false;
+  std::vector<Scalar> regions_;  // Their addresses.
+  absl::flat_hash_map<BlockId, int> blocks_;
+  absl::flat_hash_map<ValueId, Scalar> scalars_;  // A host value, or a buffer's address.
+};
+
+}  // namespace
+
+TargetCodeWriter::TargetCodeWriter(v1::TargetCode& code, const CodegenOptions& options)
+    : code_(code), options_(options) {
+  code.set_arch(std::string(options.target.name));
+  code.set_min_driver_version(MinDriverVersion());
+}
+
+void TargetCodeWriter::AddPlan(const HostProgram& program, const v1::EntryPoint& signature) {
+  HostPlanner(program, signature, *code_.add_plans(), *this).Run();
+}
+
+uint32_t TargetCodeWriter::AddKernel(const Kernel& kernel) {
+  PtxModule ptx = EmitPtx(kernel, options_);
+  const auto [entry, is_new] = positions_.try_emplace(ptx.name, positions_.size());
+  if (is_new) {
+    v1::Kernel& added = *code_.add_kernels();
+    added.set_name(std::move(ptx.name));
+    added.set_ptx(std::move(ptx.text));
+  }
+  return entry->second;
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,31 @@
+#ifndef KILN_CORE_CODEGEN_HOST_PLAN_H_
+#define KILN_CORE_CODEGEN_HOST_PLAN_H_
+
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/codegen/host_program.h"
+#include "core/codegen/target.h"
+#include "kiln/v1/artifact.pb.h"
+
+namespace kiln::core {
+
+// The code for one target: a plan for each entry point, and the distinct kernels that they launch.
+class TargetCodeWriter {
+ public:
+  TargetCodeWriter(v1::TargetCode& code, const CodegenOptions& options);
+
+  void AddPlan(const HostProgram& program, const v1::EntryPoint& signature);
+
+  // Returns its position among the target's kernels.
+  uint32_t AddKernel(const Kernel& kernel);
+
+ private:
+  v1::TargetCode& code_;
+  const CodegenOptions& options_;
+  absl::flat_hash_map<std::string, uint32_t> positions_;
+};
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_CODEGEN_HOST_PLAN_H_

@@ -1,0 +1,374 @@
+#include "core/codegen/ptx_emitter.h"
+
+#include <openssl/sha.h>
+
+#include <array>
+#include <set>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "core/codegen/libdevice.h"
+#include "core/codegen/ptx_instructions.h"
+#include "core/ir/walk.h"
+
+namespace kiln::core {
+namespace {
+
+// None of these is a prefix that nvcc uses, so pasted code cannot hide a kernel's register.
+constexpr absl::string_view kRegisterPrefixes[] = {"%q", "%h", "%w", "%x"};
+constexpr absl::string_view kRegisterTypes[] = {"pred", "b16", "b32", "b64"};
+
+using Texts = absl::InlinedVector<std::string, 4>;
+
+class Emitter {
+ public:
+  Emitter(const Kernel& kernel, const CodegenOptions& options)
+      : code_(kernel.code), launch_(kernel.launch), options_(options) {}
+
+  PtxModule Run() {
+    std::vector<std::string> parameters;
+    for (const ValueId value : code_.inputs())
+      parameters.push_back(LoadParameter(value, parameters.size()));
+    const std::vector<BlockId> order = ReversePostOrder(code_, code_.body());
+    for (size_t i = 0; i < order.size(); ++i) labels_[order[i]] = i;
+    for (size_t i = 0; i < order.size(); ++i) {
+      if (i > 0) absl::StrAppend(&body_, Label(order[i]), ":\n");
+      next_block_ = i + 1 < order.size() ? order[i + 1] : BlockId();
+      for (const ExprId expr : code_.Exprs(order[i])) Emit(code_[expr]);
+    }
+
+    std::string head = absl::StrCat(".version ", Libdevice::Get().ptx_version(), "\n.target ",
+                                    options_.target.name, "\n.address_size 64\n\n", tables_);
+    Libdevice::Get().AppendDefinitions(library_items_, head);
+    std::string tail = absl::StrCat("(\n", absl::StrJoin(parameters, ",\n"), "\n)\n.reqntid ",
+                                    launch_.threads, "\n{\n");
+    for (size_t i = 0; i < register_counts_.size(); ++i) {
+      if (register_counts_[i] == 0) continue;
+      absl::StrAppend(&tail, "  .reg .", kRegisterTypes[i], " ", kRegisterPrefixes[i], "<",
+                      register_counts_[i], ">;\n");
+    }
+    if (launch_.shared_bytes > 0) {
+      absl::StrAppend(&tail, "  .shared .align 16 .b8 scratch[", launch_.shared_bytes, "];\n");
+    }
+    absl::StrAppend(&tail, body_, "}\n");
+
+    std::string name = "kiln_" + Digest(head + tail);
+    return {name, absl::StrCat(head, ".visible .entry ", name, tail)};
+  }
+
+ private:
+  static std::string Digest(const std::string& text) {
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest);
+    return absl::BytesToHexString({reinterpret_cast<const char*>(digest), 20});
+  }
+
+  template <typename... Operands>
+  void Line(absl::string_view opcode, const Operands&... operands) {
+    absl::StrAppend(&body_, "  ", opcode);
+    [[maybe_unused]] absl::string_view separator = " ";
+    (absl::StrAppend(&body_, std::exchange(separator, ", "), operands), ...);
+    body_ += ";\n";
+  }
+
+  Dtype dtype(ValueId value) const { return code_.type(value).dtype; }
+
+  std::string NewRegister(Dtype type) {
+    const int bits = RegisterBits(type);
+    const size_t kind = bits == 64 ? 3 : bits / 16;
+    return absl::StrCat(kRegisterPrefixes[kind], register_counts_[kind]++);
+  }
+
+  Element ElementOf(ValueId literal) const { return *code_[literal].literal->As(dtype(literal)); }
+
+  std::string Immediate(ValueId literal) const {
+    const Element element = ElementOf(literal);
+    if (dtype(literal) == Dtype::kF32) return absl::StrFormat("0f%08X", element);
+    if (dtype(literal) == Dtype::kF64) return absl::StrFormat("0d%016X", element);
+    if (IsSigned(dtype(literal))) return absl::StrCat(static_cast<int64_t>(element));
+    return absl::StrCat(element, std::in_range<int64_t>(element) ? "" : "U");
+  }
+
+  std::string Register(ValueId value) {
+    if (code_[value].literal) {
+      std::string temporary = NewRegister(dtype(value));
+      Line("mov." + MoveType(dtype(value)), temporary, Immediate(value));
+      return temporary;
+    }
+    std::string& name = registers_[value];
+    if (name.empty()) name = NewRegister(dtype(value));
+    return name;
+  }
+
+  // Instructions on predicates and on 16-bit floats take no immediates.
+  std::string Operand(ValueId value) {
+    return code_[value].literal && RegisterBits(dtype(value)) >= 32 ? Immediate(value)
+                                                                    : Register(value);
+  }
+
+  std::string Guard(ValueId when) {
+    if (code_[when].literal && ElementOf(when) != 0) return "";
+    return absl::StrCat("@", Register(when), " ");
+  }
+
+  std::string Label(BlockId block) const { return absl::StrCat("L", labels_.at(block)); }
+
+  std::string LoadParameter(ValueId value, size_t position) {
+    const std::string type = absl::StrCat("b", RegisterBits(dtype(value)));
+    const std::string target = Register(value);
+    Line("ld.param." + type, target, absl::StrCat("[p", position, "]"));
+    if (dtype(value) == Dtype::kPointer) Line("cvta.to.global.u64", target, target);
+    return absl::StrCat("  .param .", type, " p", position);
+  }
+
+  void Emit(const Expr& expr) {
+    switch (expr.op) {
+      case Op::kThreadId:
+        return Line("mov.u32", Register(expr.result()), "%tid.x");
+      case Op::kBlockId:
+        return Line("mov.u32", Register(expr.result()), "%ctaid.x");
+      case Op::kTable:
+        return EmitTable(expr);
+      case Op::kLoad:
+      case Op::kLoadShared:
+        return EmitLoad(expr);
+      case Op::kGlobalStore:
+      case Op::kStoreShared:
+        return EmitStore(expr);
+      case Op::kAtomicMax: {
+        const std::string guard = Guard(expr.operands[0]);
+        const std::string address = absl::StrCat("[", Register(expr.operands[1]), "]");
+        return Line(guard + "red.global.max.u32", address, Operand(expr.operands[2]));
+      }
+      case Op::kShuffleXor:
+        return EmitShuffle(expr);
+      case Op::kBarrier:
+        return Line("bar.sync", "0");
+      case Op::kBr:
+        return EmitJump(expr, 0, /*may_fall_through=*/true);
+      case Op::kCondBr:
+        return EmitBranch(expr);
+      case Op::kReturn:
+        return Line("ret");
+      default:
+        return EmitPure(expr);
+    }
+  }
+
+  void EmitPure(const Expr& expr) {
+    const Dtype from = dtype(expr.operands[0]);
+    const Dtype to = dtype(expr.result());
+    const std::string opcode = Opcode(expr.op, from, to, options_);
+    if (opcode.empty()) return EmitMath(expr);
+    Texts operands;
+    for (const ValueId operand : expr.operands) operands.push_back(Operand(operand));
+    if (expr.op == Op::kSelect) std::rotate(operands.begin(), operands.begin() + 1, operands.end());
+    const std::string result = Register(expr.result());
+    if (expr.op == Op::kCast && from == Dtype::kBF16) {
+      return Line("mov.b32", result, absl::StrCat("{0, ", operands[0], "}"));
+    }
+    Line(opcode, result, absl::StrJoin(operands, ", "));
+  }
+
+  void EmitMath(const Expr& expr) {
+    const Dtype type = dtype(expr.result());
+    std::string name = absl::StrCat("kiln_", Name(expr.op), "_", Name(type));
+    if (options_.fast_math && Libdevice::Get().Find(name + "_fast")) name += "_fast";
+    const Libdevice::Item* function = Libdevice::Get().Find(name);
+    KILN_CHECK(function != nullptr);
+    Texts operands;
+    for (const ValueId operand : expr.operands) operands.push_back(Register(operand));
+    const std::string result = Register(expr.result());
+    if (!function->pasted.empty()) {
+      library_items_.insert(function->needs.begin(), function->needs.end());
+      body_ += absl::StrReplaceAll(
+          function->pasted, {{"$$0", result}, {"$$1", operands.front()}, {"$$2", operands.back()}});
+      return;
+    }
+
+    library_items_.insert(function->position);
+    const std::string bits = absl::StrCat(".b", BitSize(type));
+    body_ += "{\n";
+    for (size_t i = 0; i < operands.size(); ++i) {
+      Line(absl::StrCat(".param ", bits, " in", i));
+      Line("st.param" + bits, absl::StrCat("[in", i, "]"), operands[i]);
+    }
+    Line(absl::StrCat(".param ", bits, " out"));
+    Line("call (out),", name, operands.size() == 1 ? "(in0)" : "(in0, in1)");
+    Line("ld.param" + bits, result, "[out]");
+    body_ += "}\n";
+  }
+
+  void EmitTable(const Expr& expr) {
+    const Dtype type = expr.Get(attr::kTo);
+    std::vector<std::string> items;
+    for (const Literal& item : expr.Get(attr::kValue).items) {
+      const Element bits = Truncate(UnsignedOfSize(ByteSize(type)), *item.As(type));
+      items.push_back(absl::StrCat("0x", absl::Hex(bits)));
+    }
+    const auto [table, is_new] =
+        table_numbers_.try_emplace({type, absl::StrJoin(items, ", ")}, table_numbers_.size());
+    const std::string name = absl::StrCat("table", table->second);
+    if (is_new) {
+      absl::StrAppend(&tables_, ".global .align 16 .b", BitSize(type), " ", name, "[", items.size(),
+                      "] = {", table->first.second, "};\n");
+    }
+    Line("mov.u64", Register(expr.result()), name);
+  }
+
+  std::string Address(const Expr& expr, bool shared) {
+    std::string base = Register(expr.operands[1]);
+    if (shared) {
+      const std::string address = NewRegister(Dtype::kU32);
+      Line("mov.u32", address, "scratch");
+      Line("add.u32", address, address, base);
+      base = address;
+    }
+    const auto offset = static_cast<int64_t>(ElementOf(expr.operands[2]));
+    return offset == 0 ? absl::StrCat("[", base, "]") : absl::StrCat("[", base, "+", offset, "]");
+  }
+
+  // The end of an opcode that moves these registers to or from memory, and its operand.
+  static std::pair<std::string, std::string> Vector(const Texts& registers, Dtype type) {
+    const std::string suffix = absl::StrCat(IsSigned(type)     ? ".s"
+                                            : IsUnsigned(type) ? ".u"
+                                                               : ".b",
+                                            BitSize(type));
+    if (registers.size() == 1) return {suffix, registers[0]};
+    return {absl::StrCat(".v", registers.size(), suffix),
+            absl::StrCat("{", absl::StrJoin(registers, ", "), "}")};
+  }
+
+  // How many narrow elements travel in each 32-bit word of an access.
+  size_t ElementsPerWord(ValueSpan values) const {
+    return values.size() == 1 ? 1 : std::max(4 / ByteSize(dtype(values[0])), 1);
+  }
+
+  void EmitLoad(const Expr& expr) {
+    const Dtype type = dtype(expr.results[0]);
+    const size_t per_word = ElementsPerWord(expr.results);
+    const Dtype word_type = per_word == 1 ? type : Dtype::kU32;
+    const std::string guard = Guard(expr.operands[0]);
+    Texts words;
+    for (size_t i = 0; i < expr.results.size(); i += per_word) {
+      words.push_back(per_word == 1 ? Register(expr.results[i]) : NewRegister(word_type));
+      if (!guard.empty()) Line(absl::StrCat("mov.b", RegisterBits(word_type)), words.back(), "0");
+    }
+    const bool shared = expr.op == Op::kLoadShared;
+    const auto [suffix, targets] = Vector(words, word_type);
+    Line(absl::StrCat(guard, shared ? "ld.shared" : "ld.global", suffix), targets,
+         Address(expr, shared));
+
+    for (size_t i = 0; i < expr.results.size() && per_word > 1; ++i) {
+      const std::string element = Register(expr.results[i]);
+      if (!IsHalf(type)) {
+        Line("bfe." + ArithmeticType(type), element, words[i / per_word],
+             i % per_word * BitSize(type), BitSize(type));
+      } else if (i % 2 == 1) {
+        Line("mov.b32", absl::StrCat("{", Register(expr.results[i - 1]), ", ", element, "}"),
+             words[i / 2]);
+      }
+    }
+  }
+
+  std::string PackWord(ValueSpan values) {
+    const Dtype type = dtype(values[0]);
+    const std::string first = Register(values[0]);
+    std::string word = NewRegister(Dtype::kU32);
+    if (IsHalf(type)) {
+      Line("mov.b32", word, absl::StrCat("{", first, ", ", Register(values[1]), "}"));
+      return word;
+    }
+    for (size_t i = 1; i < values.size(); ++i) {
+      Line("bfi.b32", word, Register(values[i]), i == 1 ? first : word, i * BitSize(type),
+           BitSize(type));
+    }
+    return word;
+  }
+
+  void EmitStore(const Expr& expr) {
+    const ValueSpan values = ValueSpan(expr.operands).subspan(3);
+    const size_t per_word = ElementsPerWord(values);
+    Texts words;
+    for (size_t i = 0; i < values.size(); i += per_word) {
+      words.push_back(per_word == 1 ? Register(values[i]) : PackWord(values.subspan(i, per_word)));
+    }
+    const bool shared = expr.op == Op::kStoreShared;
+    const auto [suffix, sources] = Vector(words, per_word == 1 ? dtype(values[0]) : Dtype::kU32);
+    const std::string guard = Guard(expr.operands[0]);
+    Line(absl::StrCat(guard, shared ? "st.shared" : "st.global", suffix), Address(expr, shared),
+         sources);
+  }
+
+  void EmitShuffle(const Expr& expr) {
+    const auto shuffle = [&](const std::string& to, const std::string& from) {
+      Line("shfl.sync.bfly.b32", to, from, Immediate(expr.operands[1]), "31", "-1");
+    };
+    const std::string source = Register(expr.operands[0]);
+    const std::string result = Register(expr.result());
+    if (RegisterBits(dtype(expr.result())) == 32) return shuffle(result, source);
+    const std::string low = NewRegister(Dtype::kU32);
+    const std::string high = NewRegister(Dtype::kU32);
+    const std::string halves = absl::StrCat("{", low, ", ", high, "}");
+    Line("mov.b64", halves, source);
+    shuffle(low, low);
+    shuffle(high, high);
+    Line("mov.b64", result, halves);
+  }
+
+  void EmitJump(const Expr& branch, size_t successor, bool may_fall_through) {
+    const BlockId target = branch.successors[successor].block;
+    const Values& receivers = code_[target].arguments;
+    // All arguments are passed at once, so one that is also a receiver is set aside first.
+    Texts sources;
+    for (const ValueId argument : branch.Arguments(successor)) {
+      sources.push_back(Operand(argument));
+      if (code_[argument].argument_of != target) continue;
+      const std::string aside = NewRegister(dtype(argument));
+      Line("mov." + MoveType(dtype(argument)), aside, std::exchange(sources.back(), aside));
+    }
+    for (size_t i = 0; i < receivers.size(); ++i) {
+      Line("mov." + MoveType(dtype(receivers[i])), Register(receivers[i]), sources[i]);
+    }
+    if (!may_fall_through || target != next_block_) Line("bra", Label(target));
+  }
+
+  void EmitBranch(const Expr& expr) {
+    const size_t near = expr.successors[1].block == next_block_ ? 1 : 0;
+    const size_t far = 1 - near;
+    const std::string jump_if_far =
+        absl::StrCat(far == 0 ? "@" : "@!", Register(expr.operands[0]), " bra");
+    if (expr.successors[far].argument_count == 0) {
+      Line(jump_if_far, Label(expr.successors[far].block));
+      return EmitJump(expr, near, /*may_fall_through=*/true);
+    }
+    const std::string edge = absl::StrCat("E", labels_.at(expr.block));
+    Line(jump_if_far, edge);
+    EmitJump(expr, near, /*may_fall_through=*/false);
+    absl::StrAppend(&body_, edge, ":\n");
+    EmitJump(expr, far, /*may_fall_through=*/true);
+  }
+
+  const Fusion& code_;
+  const LaunchRecipe& launch_;
+  const CodegenOptions& options_;
+  std::string body_;
+  std::string tables_;
+  absl::flat_hash_map<std::pair<Dtype, std::string>, size_t> table_numbers_;
+  std::set<size_t> library_items_;
+  std::array<size_t, 4> register_counts_ = {};
+  absl::flat_hash_map<ValueId, std::string> registers_;
+  absl::flat_hash_map<BlockId, size_t> labels_;
+  BlockId next_block_;
+};
+
+}  // namespace
+
+PtxModule EmitPtx(const Kernel& kernel, const CodegenOptions& options) {
+  return Emitter(kernel, options).Run();
+}
+
+}  // namespace kiln::core

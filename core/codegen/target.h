@@ -1,0 +1,39 @@
+#ifndef KILN_CORE_CODEGEN_TARGET_H_
+#define KILN_CORE_CODEGEN_TARGET_H_
+
+#include <span>
+
+#include "absl/strings/string_view.h"
+
+namespace kiln::core {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kMaxParameterBytes = 4096;
+inline constexpr int kVectorBytes = 16;  // The widest access, and the alignment of buffers.
+
+// What the compiler knows of one GPU architecture. It is data, never read from a live GPU.
+struct Target {
+  absl::string_view name;
+  int sm = 0;  // 90 for sm_90.
+
+  int pointwise_threads = 128;
+  int max_row_threads = 512;  // Leaves each thread 128 registers.
+  int row_registers = 96;     // Of those, how many may hold a row's elements.
+
+  bool has_bf16_casts() const { return sm >= 80; }
+  bool has_bf16_arithmetic() const { return sm >= 90; }
+  bool has_nan_min_max() const { return sm >= 80; }
+};
+
+std::span<const Target> AllTargets();
+const Target* FindTarget(absl::string_view name);
+
+// All that code generation depends on besides the program.
+struct CodegenOptions {
+  Target target;
+  bool fast_math = false;
+};
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_CODEGEN_TARGET_H_

@@ -1,0 +1,27 @@
+kiln_library(kiln_core_schedule
+  SOURCES
+    block_reduction.cc
+    checked_access.cc
+    combiner.cc
+    demand.cc
+    element_rules.cc
+    evaluator.cc
+    index_emission.cc
+    indexer.cc
+    kernel_writer.cc
+    lower_body.cc
+    lower_layout.cc
+    lower_serial.cc
+    lower_sources.cc
+    memory_access.cc
+    outputs.cc
+    plain.cc
+    plain_scan.cc
+    plain_scatter.cc
+    pointwise.cc
+    row.cc
+    rows.cc
+    scheduler.cc
+    segment.cc
+    threads.cc
+  DEPS kiln_core_codegen absl::node_hash_map)

@@ -1,0 +1,129 @@
+#include "core/schedule/demand.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/ir/walk.h"
+#include "core/schedule/checked_access.h"
+
+namespace kiln::core {
+namespace {
+
+// Memory-bound kernels have about this many instructions to spare for each element.
+constexpr int kMostRepeatedCost = 96;
+
+enum class Repetition : uint8_t {
+  kOnce,
+  kOften,      // For each of the several results that read it.
+  kInnerLoop,  // In the inner loop of a product, where nothing is spare.
+};
+
+struct Demand {
+  bool is_complete = false;  // Every element is computed.
+  Repetition repetition = Repetition::kOnce;
+};
+
+// Roughly the instructions for one element.
+int CostOf(const Fusion& fusion, const Expr& expr) {
+  if (Has(expr.op, kView) || expr.op == Op::kCast || expr.op == Op::kCopy ||
+      expr.op == Op::kLoadTile)
+    return 0;
+  if (!expr.bodies.empty() || IsAnchor(fusion, expr)) return kMostRepeatedCost + 1;
+  if (expr.op == Op::kRandom) return 64;
+  const bool divides = expr.op >= Op::kDiv && expr.op <= Op::kMod;
+  return divides || expr.op == Op::kSqrt || expr.op == Op::kMatmul || Has(expr.op, kInexact) ? 12
+                                                                                             : 1;
+}
+
+// How a statement reads an operand, if all of its own elements are computed once.
+Demand DemandOn(const Fusion& fusion, const Expr& expr, size_t position) {
+  const Type& operand = fusion.type(expr.operands[position]);
+  const Type& result = fusion.type(WrittenPart(fusion, expr.results.front()));
+  const Axioms& axioms = fusion.axioms();
+  const bool is_complete = std::ranges::all_of(result.shape, [&](const Extent& extent) {
+    const auto is_same = [&](const Extent& other) { return axioms.Equal(extent, other); };
+    return std::ranges::any_of(operand.shape, is_same) || axioms.Range(extent).low > 0;
+  });
+  const auto unless_equal = [&](const Extent& reads) {
+    return axioms.Equal(reads, operand.element_count()) ? Repetition::kOnce : Repetition::kOften;
+  };
+  switch (expr.op) {
+    case Op::kReshape:
+    case Op::kConcat:
+      return {true};
+    case Op::kSlice:
+      return {false};
+    case Op::kPad:
+      return position == 0 ? Demand{true} : Demand{false, Repetition::kOften};
+    case Op::kReduce:
+    case Op::kArgmax:
+    case Op::kScan:
+      return position < expr.results.size() ? Demand{true} : Demand{false, Repetition::kOften};
+    case Op::kStrided:
+    case Op::kLoadTile:
+      return {false, Repetition::kOften};
+    case Op::kGather:
+      return position == 0 ? Demand{false, Repetition::kOften}
+                           : Demand{is_complete, unless_equal(result.element_count())};
+    case Op::kScatter:
+    case Op::kScatterAdd:
+      return {false, unless_equal(result.element_count())};
+    case Op::kMatmul: {
+      if (IsSmallProduct(fusion, expr)) return {is_complete, Repetition::kOften};
+      const Extent reads = result.element_count() * fusion.type(expr.operands[0]).shape.back();
+      return {is_complete, unless_equal(reads) == Repetition::kOnce ? Repetition::kOnce
+                                                                    : Repetition::kInnerLoop};
+    }
+    default:
+      if (operand.shape == result.shape) return {true};
+      return {is_complete, unless_equal(result.element_count())};
+  }
+}
+
+}  // namespace
+
+Verdict CheckDemand(const Segment& segment, bool shares_anchors) {
+  const Fusion& fusion = segment.fusion;
+  absl::flat_hash_map<ExprId, Demand> demands;
+  const auto add = [&](ValueId value, Demand demand) {
+    Demand& total = demands[fusion[value].definition];
+    total.is_complete |= demand.is_complete;
+    total.repetition = std::max(total.repetition, demand.repetition);
+  };
+  for (const ValueId output : segment.outputs) add(output, {true});
+
+  int repeated_cost = 0;
+  for (const ExprId id : segment.exprs | std::views::reverse) {
+    const Expr& expr = fusion[id];
+    const auto name = [&] { return fusion.Describe(expr.results.front()); };
+    Demand own = demands[id];
+    if (shares_anchors && IsAnchor(fusion, expr)) own.repetition = Repetition::kOnce;
+    if (!own.is_complete && CanFail(fusion, id)) {
+      return Verdict::Refuse("%s can fail, and only some of its elements would be computed",
+                             name());
+    }
+    if (const int cost = CostOf(fusion, expr); cost > 0 && own.repetition != Repetition::kOnce) {
+      repeated_cost += cost;
+      if (repeated_cost > kMostRepeatedCost || own.repetition == Repetition::kInnerLoop) {
+        return Verdict::Refuse("each element of %s would be computed many times", name());
+      }
+    }
+    for (size_t i = 0; i < expr.operands.size(); ++i) {
+      const Demand direct = DemandOn(fusion, expr, i);
+      add(expr.operands[i],
+          {direct.is_complete && own.is_complete, std::max(direct.repetition, own.repetition)});
+    }
+    if (expr.bodies.empty()) continue;
+    for (const ValueId read : ReadsOf(fusion, id)) {
+      const auto is_in_body = [&](Use use) {
+        return use.expr != id && AncestorIn(fusion, expr.block, use.expr) == id;
+      };
+      if (std::ranges::any_of(fusion[read].uses, is_in_body))
+        add(read, {false, std::max(Repetition::kOften, own.repetition)});
+    }
+  }
+  return Verdict::Accept();
+}
+
+}  // namespace kiln::core

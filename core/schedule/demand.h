@@ -1,0 +1,17 @@
+#ifndef KILN_CORE_SCHEDULE_DEMAND_H_
+#define KILN_CORE_SCHEDULE_DEMAND_H_
+
+#include "core/schedule/segment.h"
+#include "core/support/verdict.h"
+
+namespace kiln::core {
+
+// A kernel computes an element where it is read: never if nothing reads it, and again for each
+// reader. This refuses a segment where that would skip a statement's check, or repeat much work.
+//
+// If `shares_anchors`, the threads that read an anchor's result compute it once between them.
+Verdict CheckDemand(const Segment& segment, bool shares_anchors);
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_SCHEDULE_DEMAND_H_

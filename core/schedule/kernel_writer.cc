@@ -1,0 +1,51 @@
+#include "core/schedule/kernel_writer.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace kiln::core {
+
+ValueId KernelWriter::Argument(const KernelArgument& argument, Dtype dtype) {
+  ValueId& value = arguments_[argument];
+  if (value) return value;
+  value = fusion().AddValue({dtype});
+  fusion().AddArgument(entry_, value);
+  launch_.arguments.push_back(argument);
+  if (launch_.arguments.size() * sizeof(int64_t) > kMaxParameterBytes) {
+    Refuse(Verdict::Refuse("a kernel's arguments can take only %d bytes", kMaxParameterBytes));
+  }
+  return value;
+}
+
+int KernelWriter::AllocateShared(int bytes) {
+  const int rounded = (bytes + kVectorBytes - 1) / kVectorBytes * kVectorBytes;
+  return std::exchange(launch_.shared_bytes, launch_.shared_bytes + rounded);
+}
+
+void KernelWriter::Report(ValueId failed, const Expr& statement, std::string message) {
+  if (AsConstant(failed) == 0 || reported_.Find(failed)) return;
+  reported_.Put(failed, true);
+  const auto [failure, is_new] = failures_.try_emplace({&statement, message}, failures_.size());
+  if (is_new) launch_.failures.push_back({std::move(message), statement.location});
+  Effect(Op::kAtomicMax,
+         {failed, Argument({KernelArgument::Kind::kStatusWord}, Dtype::kPointer),
+          Argument({KernelArgument::Kind::kFailureCode, failure->second}, Dtype::kU32)});
+  if (!escape_) return;
+  const BlockId proceed = AddBlock();
+  Branch(failed, *escape_, {proceed});
+  Continue(proceed);
+}
+
+void KernelWriter::Finish() {
+  Effect(Op::kReturn, {});
+  Fusion& code = fusion();
+  const auto is_unused = [&](ValueId value) { return code[value].uses.empty(); };
+  const std::vector<ExprId> exprs = code.All<Expr>();
+  for (const ExprId id : exprs | std::views::reverse) {
+    const Expr& expr = code[id];
+    const bool only_reads = expr.op == Op::kLoad || !Has(expr.op, kEffect | kTerminator);
+    if (only_reads && std::ranges::all_of(expr.results, is_unused)) code.Erase(id);
+  }
+}
+
+}  // namespace kiln::core

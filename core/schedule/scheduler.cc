@@ -1,0 +1,94 @@
+#include "core/schedule/scheduler.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/schedule/demand.h"
+
+namespace kiln::core {
+namespace {
+
+// From the most special to the plain one, which claims whatever is left.
+const Scheduler* const kSchedulers[] = {
+    &kRowScheduler,          &kPointwiseScheduler, &kPlainScanScheduler,
+    &kPlainScatterScheduler, &kPlainScheduler,
+};
+
+const Scheduler& InChargeOf(const Segment& segment) {
+  for (const Scheduler* scheduler : kSchedulers) {
+    if (scheduler->claims(segment)) return *scheduler;
+  }
+  KILN_UNREACHABLE();
+}
+
+// A statement that is read at several places gets code for each.
+Verdict CheckCodeGrowth(const Evaluator& e) {
+  constexpr int kAllowance = 8;
+  int spare = kAllowance;
+  for (const ExprId id : e.segment().exprs) {
+    const Expr& expr = e.fusion()[id];
+    if (Has(expr.op, kView)) continue;
+    const bool loops = IsAnchor(e.fusion(), expr) || !expr.bodies.empty();
+    if (loops && e.TimesLowered(expr) > 1) {
+      return Verdict::Refuse("%s would be computed twice",
+                             e.fusion().Describe(expr.results.front()));
+    }
+    spare += 2 - e.TimesLowered(expr);
+  }
+  return spare >= 0 ? Verdict::Accept()
+                    : Verdict::Refuse("most statements would be computed three times or more");
+}
+
+}  // namespace
+
+void ScheduleWriter::AddKernel(absl::FunctionRef<void(Evaluator&)> write) {
+  Kernel& kernel = schedule_.kernels.emplace_back();
+  KernelWriter code(kernel.code, kernel.code.body(), options_);
+  Evaluator evaluator(segment_, code);
+  write(evaluator);
+  code.Finish();
+  kernel.launch = std::move(code.launch());
+  if (verdict_) verdict_ = code.verdict();
+}
+
+size_t ScheduleWriter::AddScratch(Extent bytes) {
+  schedule_.scratch_bytes.push_back(std::move(bytes));
+  return schedule_.scratch_bytes.size() - 1;
+}
+
+Verdict Schedulers::Probe(
+    const Segment& segment,
+    absl::FunctionRef<Verdict(Evaluator&, const std::vector<Write>&)> inspect) {
+  // A container never takes an id back, so even what is rolled back leaves it larger.
+  constexpr size_t kProbesPerContainer = 256;
+  if (probe_count_++ % kProbesPerContainer == 0) scratch_ = std::make_unique<Fusion>();
+  const StatementGuard guard(*scratch_);
+  const BodyId body = scratch_->AddBody(BodyKind::kCfg);
+  scratch_->AddBlock(body);
+  KernelWriter code(*scratch_, body, options_);
+  Evaluator evaluator(segment, code);
+  std::vector<Write> writes;
+  if (Verdict verdict = InChargeOf(segment).probe(evaluator, writes); !verdict) return verdict;
+  return code.verdict() ? inspect(evaluator, writes) : code.verdict();
+}
+
+Verdict Schedulers::CanFuse(const Segment& segment) {
+  if (Verdict verdict = CheckDemand(segment, InChargeOf(segment).shares_anchors); !verdict)
+    return verdict;
+  return Probe(segment, [](Evaluator& e, const std::vector<Write>&) { return CheckCodeGrowth(e); });
+}
+
+Verdict Schedulers::Lower(const Segment& segment, bool find_overlays, Schedule& schedule) {
+  const auto note_overlays = [&](Evaluator& e, const std::vector<Write>& writes) {
+    schedule.overlays = FindOverlays(e, writes);
+    return Verdict::Accept();
+  };
+  if (find_overlays) {
+    if (Verdict verdict = Probe(segment, note_overlays); !verdict) return verdict;
+  }
+  const Scheduler& scheduler = InChargeOf(segment);
+  ScheduleWriter writer(segment, options_, schedule);
+  scheduler.lower(writer);
+  schedule.summary = absl::StrCat(scheduler.name, ", ", schedule.summary);
+  return writer.verdict();
+}
+
+}  // namespace kiln::core

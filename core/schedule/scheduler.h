@@ -1,0 +1,86 @@
+#ifndef KILN_CORE_SCHEDULE_SCHEDULER_H_
+#define KILN_CORE_SCHEDULE_SCHEDULER_H_
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/codegen/kernel.h"
+#include "core/schedule/evaluator.h"
+#include "core/schedule/outputs.h"
+
+namespace kiln::core {
+
+// Where a scheduler puts the kernels of one segment.
+class ScheduleWriter {
+ public:
+  ScheduleWriter(const Segment& segment, const CodegenOptions& options, Schedule& schedule)
+      : segment_(segment), options_(options), schedule_(schedule) {}
+
+  const Segment& segment() const { return segment_; }
+  const Target& target() const { return options_.target; }
+  const Verdict& verdict() const { return verdict_; }
+
+  // `write` sets the launch's shape and writes the code.
+  void AddKernel(absl::FunctionRef<void(Evaluator&)> write);
+  // Returns the position of a new buffer that lasts for this segment's launches.
+  size_t AddScratch(Extent bytes);
+  void Describe(std::string summary) { schedule_.summary = std::move(summary); }
+
+ private:
+  const Segment& segment_;
+  const CodegenOptions& options_;
+  Schedule& schedule_;
+  Verdict verdict_ = Verdict::Accept();
+};
+
+// One way to spread a segment over threads. It goes by the segment's iteration space alone.
+struct Scheduler {
+  absl::string_view name;
+
+  // Whether it is in charge of segments with such anchors. The first in the list that is decides,
+  // so that fusing never demotes an op to a slower scheduler. It must accept any one statement
+  // that it claims, together with views of its operands.
+  bool (*claims)(const Segment&);
+
+  // Evaluates the segment at one point that stands for all, and says whether `lower` can take it.
+  // Gives the writes for that point. The code is thrown away.
+  Verdict (*probe)(Evaluator&, std::vector<Write>&);
+
+  void (*lower)(ScheduleWriter&);
+
+  // Each element of an anchor is computed once, however many threads read it.
+  bool shares_anchors = false;
+};
+
+// Each is defined in the file of its name.
+extern const Scheduler kRowScheduler;
+extern const Scheduler kPointwiseScheduler;
+extern const Scheduler kPlainScanScheduler;
+extern const Scheduler kPlainScatterScheduler;
+extern const Scheduler kPlainScheduler;
+
+// Asks the schedulers about segments, and has them lower those that are final.
+class Schedulers {
+ public:
+  explicit Schedulers(const CodegenOptions& options) : options_(options) {}
+
+  // Whether these statements can be one launch sequence, and are better off so.
+  Verdict CanFuse(const Segment& segment);
+
+  // `find_overlays` costs one more probe.
+  Verdict Lower(const Segment& segment, bool find_overlays, Schedule& schedule);
+
+ private:
+  Verdict Probe(const Segment& segment,
+                absl::FunctionRef<Verdict(Evaluator&, const std::vector<Write>&)> inspect);
+
+  const CodegenOptions& options_;
+  std::unique_ptr<Fusion> scratch_;
+  size_t probe_count_ = 0;
+};
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_SCHEDULE_SCHEDULER_H_

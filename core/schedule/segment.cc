@@ -1,0 +1,62 @@
+#include "core/schedule/segment.h"
+
+#include <algorithm>
+
+#include "core/ir/walk.h"
+
+namespace kiln::core {
+
+Segment Segment::Of(const Fusion& function) {
+  Segment segment{function, function.Exprs(function.entry())};
+  segment.outputs = function[segment.exprs.back()].operands;
+  segment.exprs.pop_back();
+  for (size_t i = 0; i < function.inputs().size(); ++i) {
+    const ValueId value = function.inputs()[i];
+    const Parameter& parameter = function.signature().parameters[i];
+    const bool by_value = function.type(value).is_scalar() && !parameter.device;
+    segment.inputs.push_back({value, by_value, parameter.unaligned, value});
+  }
+  return segment;
+}
+
+std::vector<const Expr*> Segment::Anchors() const {
+  std::vector<const Expr*> anchors;
+  for (const ExprId id : exprs) {
+    if (IsAnchor(fusion, fusion[id])) anchors.push_back(&fusion[id]);
+  }
+  return anchors;
+}
+
+bool IsAnchor(const Fusion& fusion, const Expr& expr) {
+  switch (expr.op) {
+    case Op::kReduce:
+    case Op::kArgmax:
+    case Op::kScan:
+    case Op::kScatter:
+    case Op::kScatterAdd:
+      return true;
+    case Op::kMatmul:
+      return !IsSmallProduct(fusion, expr);
+    default:
+      return false;
+  }
+}
+
+bool IsSmallProduct(const Fusion& fusion, const Expr& expr) {
+  constexpr int64_t kMostElements = 16;
+  const Shape& a = fusion.type(expr.operands[0]).shape;
+  const Shape& b = fusion.type(expr.operands[1]).shape;
+  const Extent rows = a.size() > 1 ? a[a.size() - 2] : 1;
+  const Extent columns = b.size() > 1 ? b.back() : 1;
+  return std::ranges::all_of(
+      Shape{a.back(), rows * a.back(), a.back() * columns, rows * columns},
+      [](const Extent& count) { return count.constant() && count.offset() <= kMostElements; });
+}
+
+ValueId WrittenPart(const Fusion& fusion, ValueId output) {
+  const Expr& writer = *fusion.definition(output);
+  if (writer.op == Op::kScatter || writer.op == Op::kScatterAdd) return writer.operands[2];
+  return writer.op == Op::kUpdate || writer.op == Op::kStoreTile ? writer.operands[1] : output;
+}
+
+}  // namespace kiln::core

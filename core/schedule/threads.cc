@@ -1,0 +1,102 @@
+#include "core/schedule/threads.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/schedule/outputs.h"
+
+namespace kiln::core {
+
+Extent LaunchThreads(Evaluator& e, const Extent& count, int threads_per_block) {
+  e.code().launch().threads = threads_per_block;
+  e.code().launch().blocks = CeilDiv(count, threads_per_block);
+  const Extent block = BlockNumber(e);
+  return block * threads_per_block + ThreadNumber(e);
+}
+
+Extent BlockNumber(Evaluator& e) {
+  const Extent& blocks = e.code().launch().blocks;
+  const absl::int128 most = std::min(e.index().Range(blocks).high, MaxOf(Dtype::kI32));
+  return e.index().Variable(e.code().BlockIndex(), {0, most - 1}, blocks);
+}
+
+Extent ThreadNumber(Evaluator& e) {
+  return e.index().Below(e.code().ThreadIndex(), e.code().launch().threads);
+}
+
+void IfBelow(Evaluator& e, const Extent& index, const Extent& count,
+             absl::FunctionRef<void(const Extent&)> body) {
+  e.code().If(e.index().Less(index, count), [&] {
+    const Interval range = e.index().Range(index).Meet({0, e.index().Range(count).high - 1});
+    body(e.index().Variable(e.index().Emit(index), range, count));
+    return Values();
+  });
+}
+
+Extent AnyIndex(Evaluator& e, const Extent& count) {
+  return e.index().Below(e.code().Effect(Op::kThreadId, {}, Dtype::kI64, 1).front(), count);
+}
+
+int VectorWidth(Evaluator& e, const Extent& count) {
+  constexpr size_t kMostHeldElements = 64;  // All outputs are computed before any is stored.
+  const Segment& segment = e.segment();
+  int narrowest = kVectorBytes;
+  int widest = 1;
+  const auto consider = [&](ValueId value) {
+    const Dtype dtype = e.DtypeOf(value);
+    if (dtype != Dtype::kBool) narrowest = std::min(narrowest, ByteSize(dtype));
+    widest = std::max(widest, ByteSize(dtype));
+  };
+  for (const Segment::Input& input : segment.inputs) {
+    if (!input.by_value && Product(e.ShapeOf(input.value)) == count) consider(input.value);
+  }
+  for (size_t output = 0; output < segment.outputs.size(); ++output) {
+    if (Product(DomainOf(e, output)) == count) consider(segment.outputs[output]);
+  }
+  if (narrowest == kVectorBytes) narrowest = 4;
+  for (const ExprId id : segment.exprs) {
+    if (!segment.fusion[id].bodies.empty()) return 1;  // Each lane would need a copy of the body.
+  }
+  const int most = static_cast<int>(
+      std::bit_floor(std::max<size_t>(kMostHeldElements / segment.outputs.size(), 1)));
+  return std::min({kVectorBytes / narrowest, 2 * kVectorBytes / widest, most});
+}
+
+std::vector<size_t> AllOutputs(const Segment& segment) {
+  std::vector<size_t> all(segment.outputs.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+void ProvideAt(Evaluator& e, ValueId value, const Extent& offset, ValueId held) {
+  e.Provide(value, [&e, value, offset, held](const Site& site) {
+    for (const PointId point : site) {
+      if (Indexer::Linearize(e[point].at, e.ShapeOf(value)) == offset) continue;
+      e.code().Refuse(Verdict::Refuse("a thread would need an element of %s that others compute",
+                                      e.fusion().Describe(value)));
+    }
+    return Values(site.size(), held);
+  });
+}
+
+Verdict CheckOneAnchor(const Segment& segment) {
+  const std::vector<const Expr*> anchors = segment.Anchors();
+  if (anchors.size() == 1) return Verdict::Accept();
+  return Verdict::Refuse("%s and %s each need a kernel built around them",
+                         segment.fusion.Describe(anchors[0]->results.front()),
+                         segment.fusion.Describe(anchors[1]->results.front()));
+}
+
+Verdict CheckOutputCounts(Evaluator& e, const Extent& count) {
+  for (size_t output = 0; output < e.segment().outputs.size(); ++output) {
+    const Extent own = Product(DomainOf(e, output));
+    if (own == count) continue;
+    return Verdict::Refuse("%s has %s elements to write, and the kernel %s",
+                           e.fusion().Describe(e.segment().outputs[output]), own.ToString(),
+                           count.ToString());
+  }
+  return Verdict::Accept();
+}
+
+}  // namespace kiln::core

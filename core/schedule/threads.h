@@ -1,0 +1,43 @@
+// What schedulers have in common in laying out threads.
+
+#ifndef KILN_CORE_SCHEDULE_THREADS_H_
+#define KILN_CORE_SCHEDULE_THREADS_H_
+
+#include <vector>
+
+#include "core/schedule/evaluator.h"
+#include "core/support/verdict.h"
+
+namespace kiln::core {
+
+// Shapes the launch so that there are `count` threads at least. Returns the thread's number.
+Extent LaunchThreads(Evaluator& e, const Extent& count, int threads_per_block);
+
+// The block's and the thread's index, once the launch has its shape.
+Extent BlockNumber(Evaluator& e);
+Extent ThreadNumber(Evaluator& e);
+
+// Runs `body` where `index < count`, and gives it the index with that bound.
+void IfBelow(Evaluator& e, const Extent& index, const Extent& count,
+             absl::FunctionRef<void(const Extent&)> body);
+
+// For a probe: an index that may be anything below `count`.
+Extent AnyIndex(Evaluator& e, const Extent& count);
+
+// How many neighbouring elements a thread should take, so that it moves 16 bytes of the narrowest
+// tensor with `count` elements, and no more than 32 of the widest.
+int VectorWidth(Evaluator& e, const Extent& count);
+
+std::vector<size_t> AllOutputs(const Segment& segment);
+
+// Gives `value` a register that holds its element at `offset`. Wanting another refuses the kernel.
+void ProvideAt(Evaluator& e, ValueId value, const Extent& offset, ValueId held);
+
+Verdict CheckOneAnchor(const Segment& segment);
+
+// Whether each output has `count` elements to write.
+Verdict CheckOutputCounts(Evaluator& e, const Extent& count);
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_SCHEDULE_THREADS_H_

@@ -1,7 +1,3 @@
-if(NOT TARGET kiln_core)
-  return()
-endif()
-
 # Everything but the transport, so that its tests need no gRPC.
 kiln_library(kiln_service
   SOURCES

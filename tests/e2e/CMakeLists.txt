@@ -4,10 +4,6 @@ kiln_library(kiln_process_harness
   DEPS kiln_client kiln_host absl::function_ref
   PRIVATE_DEPS gRPC::grpc++)
 
-if(NOT TARGET kilnd)
-  return()
-endif()
-
 kiln_test(e2e_test
   SOURCES compile_test.cc fixtures.cc lifecycle_test.cc local_daemon_test.cc programs_test.cc
   DEPS kiln_process_harness kiln_runtime nlohmann_json::nlohmann_json

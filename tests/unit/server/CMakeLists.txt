@@ -1,7 +1,3 @@
-if(NOT TARGET kiln_service)
-  return()
-endif()
-
 kiln_program(scripted_worker SOURCES scripted_worker.cc DEPS kiln_service)
 set_target_properties(scripted_worker PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")

@@ -1,0 +1,190 @@
+#include "core/compiler/compiler.h"
+
+#include <algorithm>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/support/status_macros.h"
+#include "core/codegen/assembler.h"
+#include "core/codegen/entry_signature.h"
+#include "core/codegen/host_plan.h"
+#include "core/fusion/fuse.h"
+#include "core/ir/symbols.h"
+#include "core/passes/instruments.h"
+#include "core/passes/passes.h"
+#include "core/support/spelling.h"
+#include "core/text/load.h"
+#include "core/wire/codec.h"
+
+namespace kiln::core {
+namespace {
+
+constexpr uint32_t kArtifactFormatVersion = 1;
+
+std::vector<absl::string_view> TargetNames() {
+  std::vector<absl::string_view> names;
+  for (const Target& target : AllTargets()) names.push_back(target.name);
+  return names;
+}
+
+// Each once, in the request's order.
+std::vector<const Target*> FindTargets(const v1::CompileRequest& request,
+                                       Diagnostics& diagnostics) {
+  const auto report = [&](std::string message) {
+    diagnostics
+        .Error(Code::kUnknownTarget, {std::make_shared<std::string>(request.program().path())},
+               std::move(message))
+        .AddNote({}, absl::StrCat("the targets are ", absl::StrJoin(TargetNames(), ", ")));
+  };
+  if (request.targets().empty()) report("the request names no target");
+  std::vector<const Target*> targets;
+  for (const std::string& name : request.targets()) {
+    const Target* target = FindTarget(name);
+    if (!target) {
+      report(absl::StrCat("unknown target ", Quote(name), DidYouMean(name, TargetNames())));
+    } else if (std::ranges::count(targets, target) == 0) {
+      targets.push_back(target);
+    }
+  }
+  return targets;
+}
+
+absl::Status RunPasses(Module& module, std::span<const Pass* const> passes,
+                       const v1::CompileOptions& options, Diagnostics& diagnostics) {
+  PassPipeline pipeline(kStructural);
+  if (options.verify_each_pass())
+    pipeline.AddInstrument(std::make_unique<VerificationInstrument>());
+  for (const Pass* pass : passes) pipeline.Add(*pass);
+  PassContext context{diagnostics, options.remarks(), options.fast_math()};
+  return pipeline.Run(module, context);
+}
+
+absl::Status CheckLaunchSequence(const HostProgram& program) {
+  Diagnostics found;
+  if (Verify(program.module, {Property::kDefsDominateUses, Property::kInOutUseValid}, found)
+          .empty())
+    return absl::OkStatus();
+  return absl::InternalError(
+      absl::StrCat("fusion made an invalid launch sequence: ", ToString(found.Sorted().front())));
+}
+
+// The whole way from a request to PTX. What it leaves in `artifact` is of no use after an error.
+absl::Status PlanArtifact(const v1::CompileRequest& request, v1::Artifact& artifact,
+                          Diagnostics& diagnostics) {
+  const v1::CompileOptions& options = request.options();
+  const std::vector<const Target*> targets = FindTargets(request, diagnostics);
+  std::optional<Module> module = Load(request.program(), diagnostics);
+  if (!module) return absl::OkStatus();
+  CheckProgram(*module, diagnostics);
+  const std::vector<std::string> wanted(request.entry_points().begin(),
+                                        request.entry_points().end());
+  SelectEntryPoints(*module, wanted, request.program().path(), diagnostics);
+  if (diagnostics.has_errors()) return absl::OkStatus();
+
+  // A call binds a symbol even if the passes remove its last use.
+  std::vector<std::set<std::string>> symbols;
+  for (const std::string& name : module->entry_points())
+    symbols.push_back(UsedSymbols(*module->Find(name)));
+  KILN_RETURN_IF_ERROR(RunPasses(*module, LoweringPasses(), options, diagnostics));
+  if (diagnostics.has_errors()) return absl::OkStatus();
+
+  artifact.set_format_version(kArtifactFormatVersion);
+  artifact.set_compiler_version(KILN_VERSION);
+  artifact.set_cuda_version(AssemblerVersion());
+  const Buffers buffers(*module);
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    const Fusion& entry = *module->Find(module->entry_points()[i]);
+    symbols[i].merge(UsedSymbols(entry));
+    *artifact.add_entry_points() = EncodeSignature(entry, buffers, symbols[i]);
+  }
+
+  for (const Target* target : targets) {
+    const CodegenOptions codegen{*target, options.fast_math()};
+    TargetCodeWriter code(*artifact.add_targets(), codegen);
+    for (const v1::EntryPoint& signature : artifact.entry_points()) {
+      Fusion& entry = *module->Find(signature.name());
+      const std::optional<HostProgram> program =
+          Fuse(target == targets.back() ? std::move(entry) : Fusion(entry), codegen,
+               options.remarks() && target == targets.front(), diagnostics);
+      if (!program) continue;
+      if (options.verify_each_pass()) KILN_RETURN_IF_ERROR(CheckLaunchSequence(*program));
+      code.AddPlan(*program, signature);
+    }
+  }
+  return absl::OkStatus();
+}
+
+template <typename Response>
+void AddDiagnostics(const Diagnostics& diagnostics, Response& response) {
+  for (const Diagnostic& diagnostic : diagnostics.Sorted())
+    *response.add_diagnostics() = Encode(diagnostic);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::CompileResponse> Plan(const v1::CompileRequest& request) {
+  v1::CompileResponse response;
+  Diagnostics diagnostics;
+  KILN_RETURN_IF_ERROR(PlanArtifact(request, *response.mutable_artifact(), diagnostics));
+  if (diagnostics.has_errors()) response.clear_artifact();
+  AddDiagnostics(diagnostics, response);
+  return response;
+}
+
+absl::StatusOr<v1::KernelBinary> Assemble(const std::string& ptx, const std::string& arch) {
+  return AssemblePtx(ptx, arch);
+}
+
+absl::StatusOr<v1::CompileResponse> Link(v1::CompileResponse planned,
+                                         const KernelBinaries& binaries) {
+  if (!planned.has_artifact()) return planned;
+  for (v1::TargetCode& target : *planned.mutable_artifact()->mutable_targets()) {
+    for (v1::Kernel& kernel : *target.mutable_kernels()) {
+      const auto binary = binaries.find(kernel.name());
+      if (binary == binaries.end())
+        return absl::InternalError(absl::StrCat(kernel.name(), " was not assembled"));
+      *kernel.mutable_binary() = binary->second;
+    }
+  }
+  return planned;
+}
+
+absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request) {
+  KILN_ASSIGN_OR_RETURN(v1::CompileResponse planned, Plan(request));
+  KernelBinaries binaries;
+  for (const v1::TargetCode& target : planned.artifact().targets()) {
+    for (const v1::Kernel& kernel : target.kernels()) {
+      KILN_ASSIGN_OR_RETURN(binaries[kernel.name()], Assemble(kernel.ptx(), target.arch()));
+    }
+  }
+  return Link(std::move(planned), binaries);
+}
+
+v1::VerifyResponse Verify(const v1::VerifyRequest& request) {
+  Diagnostics diagnostics;
+  std::optional<Module> module = Load(request.program(), diagnostics);
+  if (module && CheckProgram(*module, diagnostics)) {
+    // The passes that can still find a mistake in a program.
+    const Pass* const passes[] = {&kInferShapesPass, &kLowerMatrixPass};
+    KILN_CHECK(RunPasses(*module, passes, {}, diagnostics).ok());
+  }
+  v1::VerifyResponse response;
+  AddDiagnostics(diagnostics, response);
+  return response;
+}
+
+v1::GetInfoResponse Describe() {
+  v1::GetInfoResponse info;
+  info.set_version(KILN_VERSION);
+  info.set_cuda_version(AssemblerVersion());
+  info.set_ir_format_version(kIrFormatVersion);
+  for (const absl::string_view name : TargetNames()) info.add_targets(std::string(name));
+  for (const absl::string_view name : OpNames()) info.add_ops(std::string(name));
+  return info;
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,18 @@
+#ifndef KILN_CORE_FUSION_FUSE_H_
+#define KILN_CORE_FUSION_FUSE_H_
+
+#include <optional>
+
+#include "core/codegen/host_program.h"
+#include "core/codegen/target.h"
+
+namespace kiln::core {
+
+// Cuts an entry point that the lowering passes have been through into segments, and schedules each.
+// Empty after an error diagnostic. With `remarks`, it also says what it did and why.
+std::optional<HostProgram> Fuse(Fusion entry, const CodegenOptions& options, bool remarks,
+                                Diagnostics& diagnostics);
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_FUSION_FUSE_H_

@@ -1,0 +1,20 @@
+// Where a segment stops growing: before it outgrows registers, parameter space, or the patience of
+// the assembler.
+
+#ifndef KILN_CORE_FUSION_LIMITS_H_
+#define KILN_CORE_FUSION_LIMITS_H_
+
+#include <cstddef>
+
+namespace kiln::core {
+
+inline constexpr size_t kMostSegmentStatements = 256;
+inline constexpr size_t kMostSegmentInputs = 64;
+inline constexpr size_t kMostSegmentOutputs = 16;
+
+// Of the statements that are repeated in each reader of one value.
+inline constexpr size_t kMostRepeatedStatements = 16;
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_FUSION_LIMITS_H_

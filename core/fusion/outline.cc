@@ -1,0 +1,76 @@
+#include "core/fusion/outline.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "core/ir/cloner.h"
+
+namespace kiln::core {
+
+Fusion Outline(const Segment& segment, std::string name) {
+  const Fusion& parent = segment.fusion;
+  Fusion outlined(parent.container());
+  Signature& signature = outlined.mutable_signature();
+  signature.name = std::move(name);
+  const std::vector<const Expr*> anchors = segment.Anchors();
+  signature.location = (anchors.empty() ? parent[segment.exprs.back()] : *anchors.front()).location;
+  for (const Fact& fact : parent.axioms().facts()) outlined.AddAxiom(fact);
+
+  Cloner cloner(parent, outlined);
+  for (const Segment::Input& input : segment.inputs) {
+    const bool is_written = std::ranges::any_of(segment.outputs, [&](ValueId output) {
+      const Expr& writer = *parent.definition(output);
+      return Has(writer.op, kInPlace) && writer.operands[0] == input.value;
+    });
+    outlined.AddArgument(outlined.entry(), cloner.Clone(input.value));
+    signature.parameters.push_back(
+        {is_written ? Access::kInout : Access::kRead, !input.by_value, input.unaligned});
+  }
+  for (const ExprId expr : segment.exprs) cloner.Clone(expr, {outlined.entry()});
+  Expr leaving{.op = Op::kReturn, .location = signature.location};
+  for (const ValueId output : segment.outputs) {
+    leaving.operands.push_back(cloner.Clone(output));
+    signature.results.push_back(parent.type(output));
+  }
+  outlined.AddExpr(std::move(leaving), {outlined.entry()});
+  return outlined;
+}
+
+Expr CallOf(const Segment& segment, const Fusion& outlined) {
+  Expr call{.op = Op::kCall,
+            .attributes = {{attr::kCallee, outlined.name()}},
+            .results = segment.outputs,
+            .location = outlined.signature().location};
+  for (const Segment::Input& input : segment.inputs) call.operands.push_back(input.value);
+  return call;
+}
+
+void ReplaceWithCalls(Fusion& function, std::vector<BlockContents> blocks) {
+  std::vector<ValueId> undefined;
+  for (const auto& [block, statements] : blocks) {
+    absl::flat_hash_set<ExprId> kept = {function[block].last};
+    for (const auto& statement : statements) {
+      if (const ExprId* id = std::get_if<ExprId>(&statement)) kept.insert(*id);
+    }
+    for (const ExprId id : function.Exprs(block)) {
+      if (kept.contains(id)) continue;
+      undefined.insert(undefined.end(), function[id].results.begin(), function[id].results.end());
+      function.RemoveExpr(id);
+    }
+  }
+  for (auto& [block, statements] : blocks) {
+    const InsertionPoint end{block, function[block].last};
+    for (auto& statement : statements) {
+      if (const ExprId* id = std::get_if<ExprId>(&statement)) {
+        function.MoveExpr(*id, end);
+      } else {
+        function.AddExpr(std::get<Expr>(std::move(statement)), end);
+      }
+    }
+  }
+  for (const ValueId value : undefined) {
+    if (!function[value].definition) KILN_CHECK(function.RemoveValue(value).ok());
+  }
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,87 @@
+#include "core/fusion/prepare.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "absl/container/flat_hash_set.h"
+#include "core/fusion/limits.h"
+#include "core/ir/builder.h"
+#include "core/ir/walk.h"
+
+namespace kiln::core {
+
+absl::flat_hash_map<BlockId, std::vector<Obligation>> TakeObligations(Fusion& function) {
+  absl::flat_hash_map<BlockId, std::vector<Obligation>> by_block;
+  std::vector<Fact> axioms;
+  for (const BlockId block : function[function.body()].blocks) {
+    absl::flat_hash_set<std::tuple<Extent, Comparison, Extent>> seen;
+    for (const ExprId id : function.Exprs(block)) {
+      const bool is_require = function[id].op == Op::kRequire;
+      for (Obligation& obligation : ObligationsOf(function, function[id])) {
+        const Fact& fact = obligation.fact;
+        if (!seen.insert({fact.left, fact.comparison, fact.right}).second) continue;
+        if (is_require && block == function.entry() && !Axioms::DefinesSymbol(fact))
+          axioms.push_back(fact);
+        by_block[block].push_back(std::move(obligation));
+      }
+      if (is_require) function.Erase(id);
+    }
+  }
+  for (Fact& fact : axioms) function.AddAxiom(std::move(fact));
+  return by_block;
+}
+
+void ReplaceDims(Fusion& function) {
+  for (const ExprId id : function.All<Expr>()) {
+    const Expr& dim = function[id];
+    if (dim.op != Op::kDim) continue;
+    const Extent& extent = function.type(dim.operands[0]).shape[dim.Get(attr::kAxis)];
+    Expr replacement{.op = Op::kHostExtent,
+                     .attributes = {{attr::kLeft, extent}},
+                     .results = dim.results,
+                     .location = dim.location};
+    const InsertionPoint where{dim.block, dim.next};
+    function.RemoveExpr(id);
+    function.AddExpr(std::move(replacement), where);
+  }
+}
+
+void SplitWideConcats(Fusion& function) {
+  for (const ExprId id : function.All<Expr>()) {
+    const Expr& concat = function[id];
+    while (concat.op == Op::kConcat && concat.operands.size() > kMostSegmentInputs) {
+      Builder builder = Builder::Before(function, id);
+      Values parts;
+      for (const auto* first = concat.operands.begin(); first != concat.operands.end();) {
+        const auto* last =
+            first + std::min<size_t>(kMostSegmentInputs, concat.operands.end() - first);
+        parts.push_back(
+            builder.Emit(Op::kConcat, Values(std::exchange(first, last), last), concat.attributes));
+      }
+      function.SetOperands(id, std::move(parts));
+    }
+  }
+}
+
+void CopySelfReads(Fusion& function, const Buffers& buffers) {
+  for (const BlockId block : function[function.body()].blocks) {
+    for (const ExprId writer : function.Exprs(block)) {
+      if (!Has(function[writer].op, kInPlace)) continue;
+      Builder builder = Builder::Before(function, writer);
+      function.SetOperand(writer, 0, builder.Materialize(function[writer].operands[0]));
+      const ValueId buffer = buffers.ClassOf(function[writer].operands[0]);
+      absl::flat_hash_map<ValueId, ValueId> copies;
+      WalkFrom(function, writer, [&](ExprId reader) {
+        for (size_t i = reader == writer ? 1 : 0; i < function[reader].operands.size(); ++i) {
+          const ValueId read = function[reader].operands[i];
+          if (buffers.ClassOf(read) != buffer) continue;
+          ValueId& copy = copies[read];
+          if (!copy) copy = builder.Emit(Op::kCopy, {read});
+          function.SetOperand(reader, i, copy);
+        }
+      });
+    }
+  }
+}
+
+}  // namespace kiln::core

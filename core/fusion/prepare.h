@@ -1,0 +1,30 @@
+// What is done to an entry point before its statements are grouped.
+
+#ifndef KILN_CORE_FUSION_PREPARE_H_
+#define KILN_CORE_FUSION_PREPARE_H_
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/ir/buffers.h"
+#include "core/ir/typing.h"
+
+namespace kiln::core {
+
+// Returns what each block needs of the extents, and removes the `require` statements. What the
+// entry block requires holds everywhere, and becomes an axiom.
+absl::flat_hash_map<BlockId, std::vector<Obligation>> TakeObligations(Fusion& function);
+
+// `dim` reads a type, not a buffer, so it becomes `host.extent`.
+void ReplaceDims(Fusion& function);
+
+// Makes a tree of each `concat` that has more operands than one kernel can take.
+void SplitWideConcats(Fusion& function);
+
+// Copies what a statement both reads and may be writing in place, so that any one statement is free
+// of races. Fusion removes the copy again where that is safe.
+void CopySelfReads(Fusion& function, const Buffers& buffers);
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_FUSION_PREPARE_H_

@@ -1,0 +1,199 @@
+#include "core/fusion/segmenter.h"
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+
+#include "absl/strings/str_format.h"
+#include "core/fusion/group_graph.h"
+#include "core/fusion/limits.h"
+
+namespace kiln::core {
+namespace {
+
+// Two tasks that touch one value. If they share a kernel, it need not go through memory between.
+struct Link {
+  size_t first;
+  size_t second;
+  ValueId value;
+  double bytes;
+};
+
+Verdict CheckSize(const Segment& segment) {
+  for (const auto& [count, most, what] :
+       {std::tuple(segment.exprs.size(), kMostSegmentStatements, "statements"),
+        std::tuple(segment.inputs.size(), kMostSegmentInputs, "inputs"),
+        std::tuple(segment.outputs.size(), kMostSegmentOutputs, "outputs")}) {
+    if (count > most) return Verdict::Refuse("a kernel takes at most %d %s", most, what);
+  }
+  return Verdict::Accept();
+}
+
+Verdict CheckDestinations(const Segment& segment) {
+  for (const ValueId output : segment.outputs) {
+    const Expr& writer = *segment.fusion.definition(output);
+    if (!Has(writer.op, kInPlace) ||
+        std::ranges::count(segment.inputs, writer.operands[0], &Segment::Input::value) != 0)
+      continue;
+    return Verdict::Refuse("%s must be in memory before it is written in place",
+                           segment.fusion.Describe(writer.operands[0]));
+  }
+  return Verdict::Accept();
+}
+
+class Segmenter {
+ public:
+  Segmenter(const Tasks& tasks, BlockId block, Schedulers& schedulers)
+      : tasks_(tasks),
+        function_(tasks.function()),
+        nodes_(tasks.Of(block)),
+        schedulers_(schedulers),
+        graph_(nodes_.size()) {
+    for (size_t node = 0; node < nodes_.size(); ++node) node_of_[nodes_[node].expr] = node;
+    Connect();
+  }
+
+  std::vector<TaskGroup> Run(Diagnostics* remarks) {
+    MergeElementwiseChains();
+    for (std::vector<Link>* links : {&flows_, &shared_reads_})
+      std::ranges::stable_sort(*links, std::greater(), &Link::bytes);
+    while (MergeAlong(flows_) || MergeAlong(shared_reads_)) {
+    }
+    if (remarks) Explain(*remarks);
+
+    std::vector<TaskGroup> groups;
+    for (const size_t group : graph_.Order()) groups.push_back(TasksOf(graph_.Members(group)));
+    return groups;
+  }
+
+ private:
+  void Connect() {
+    constexpr size_t kSiblingsTried = 3;
+    absl::flat_hash_map<ValueId, std::vector<size_t>> readers;
+    absl::flat_hash_map<ValueId, std::vector<size_t>> users_since_write;  // By buffer.
+    std::optional<size_t> last_assertion;
+    for (size_t node = 0; node < nodes_.size(); ++node) {
+      const Expr& expr = function_[nodes_[node].expr];
+      if (last_assertion) graph_.AddEdge(*last_assertion, node);
+      if (expr.op == Op::kAssert) last_assertion = node;
+      if (Has(expr.op, kInPlace)) {
+        for (const size_t user :
+             std::exchange(users_since_write[tasks_.BufferOf(expr.operands[0])], {}))
+          graph_.AddEdge(user, node);
+      }
+
+      for (const auto& [value, is_direct] : nodes_[node].reads) {
+        users_since_write[tasks_.BufferOf(value)].push_back(node);
+        const auto producer = node_of_.find(function_[value].definition);
+        if (producer != node_of_.end()) graph_.AddEdge(producer->second, node);
+        if (nodes_[node].on_host) continue;
+        const Type& type = function_.type(value);
+        const double bytes = NominalValue(type.element_count()) * ByteSize(type.dtype);
+        if (producer != node_of_.end() && !nodes_[producer->second].on_host)
+          flows_.push_back({producer->second, node, value, bytes});
+        if (type.is_scalar()) continue;
+        std::vector<size_t>& earlier = readers[value];
+        for (const size_t sibling :
+             std::span(earlier).last(std::min(earlier.size(), kSiblingsTried))) {
+          shared_reads_.push_back({sibling, node, value, bytes});
+        }
+        earlier.push_back(node);
+      }
+    }
+  }
+
+  TaskGroup TasksOf(std::span<const size_t> nodes) const {
+    TaskGroup group;
+    for (const size_t node : nodes) group.push_back(&nodes_[node]);
+    return group;
+  }
+
+  Segment Joined(size_t a, size_t b) const {
+    std::vector<size_t> members;
+    std::ranges::merge(graph_.Members(a), graph_.Members(b), std::back_inserter(members));
+    return tasks_.SegmentOf(TasksOf(members));
+  }
+
+  // Whether all that group `to` reads of group `from` is read element for element.
+  bool ReadsDirectly(size_t to, size_t from) const {
+    return std::ranges::all_of(graph_.Members(to), [&](size_t node) {
+      return std::ranges::all_of(nodes_[node].reads, [&](const Task::Read& read) {
+        const auto producer = node_of_.find(function_[read.value].definition);
+        return read.is_direct || producer == node_of_.end() ||
+               graph_.GroupOf(producer->second) != from;
+      });
+    });
+  }
+
+  // Most merges are of this kind, and no scheduler has to be asked about them.
+  void MergeElementwiseChains() {
+    const auto is_elementwise = [&](size_t node) {
+      return Has(function_[nodes_[node].expr].op, kElementwise);
+    };
+    for (const Link& link : flows_) {
+      const size_t a = graph_.GroupOf(link.first);
+      const size_t b = graph_.GroupOf(link.second);
+      if (a != b && is_elementwise(link.first) && is_elementwise(link.second) &&
+          ReadsDirectly(b, a) && graph_.CanMerge(a, b) && CheckSize(Joined(a, b))) {
+        graph_.Merge(a, b);
+      }
+    }
+  }
+
+  Verdict Judge(size_t a, size_t b) {
+    if (Verdict verdict = graph_.CanMerge(a, b); !verdict) return verdict;
+    const Segment segment = Joined(a, b);
+    if (Verdict verdict = CheckSize(segment); !verdict) return verdict;
+    if (Verdict verdict = CheckDestinations(segment); !verdict) return verdict;
+    return schedulers_.CanFuse(segment);
+  }
+
+  // Returns whether any groups merged.
+  bool MergeAlong(const std::vector<Link>& links) {
+    bool merged = false;
+    for (const Link& link : links) {
+      const auto [a, b] = std::minmax({graph_.GroupOf(link.first), graph_.GroupOf(link.second)});
+      // A group's size tells whether it has changed.
+      if (a == b ||
+          !tried_.insert({a, graph_.Members(a).size(), b, graph_.Members(b).size()}).second)
+        continue;
+      if (!Judge(a, b)) continue;
+      graph_.Merge(a, b);
+      merged = true;
+    }
+    return merged;
+  }
+
+  void Explain(Diagnostics& remarks) {
+    absl::flat_hash_set<std::pair<ValueId, size_t>> explained;
+    for (const Link& link : flows_) {
+      const size_t a = graph_.GroupOf(link.first);
+      const size_t b = graph_.GroupOf(link.second);
+      if (a == b || !explained.insert({link.value, b}).second) continue;
+      const Verdict verdict = Judge(a, b);
+      remarks.Remark(
+          Code::kNotFused, function_[nodes_[link.second].expr].location,
+          absl::StrFormat("%s comes from another kernel: %s", function_.Describe(link.value),
+                          verdict ? "they were too far apart" : verdict.reason()));
+    }
+  }
+
+  const Tasks& tasks_;
+  const Fusion& function_;
+  const std::span<const Task> nodes_;
+  Schedulers& schedulers_;
+  GroupGraph graph_;
+  absl::flat_hash_map<ExprId, size_t> node_of_;
+  std::vector<Link> flows_;  // From a producer to a consumer.
+  std::vector<Link> shared_reads_;
+  absl::flat_hash_set<std::tuple<size_t, size_t, size_t, size_t>> tried_;
+};
+
+}  // namespace
+
+std::vector<TaskGroup> SegmentBlock(const Tasks& tasks, BlockId block, Schedulers& schedulers,
+                                    Diagnostics* remarks) {
+  return Segmenter(tasks, block, schedulers).Run(remarks);
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,22 @@
+#ifndef KILN_CORE_FUSION_SEGMENTER_H_
+#define KILN_CORE_FUSION_SEGMENTER_H_
+
+#include <vector>
+
+#include "core/fusion/tasks.h"
+#include "core/schedule/scheduler.h"
+
+namespace kiln::core {
+
+// One of the host's statements, or the tasks of one segment.
+using TaskGroup = std::vector<const Task*>;
+
+// Groups a block's tasks, and returns the groups in an order to run them in. Groups merge where a
+// scheduler accepts the result, first where that saves the most bytes. If `remarks` is not null, it
+// is told why each value that goes from one kernel to another has to.
+std::vector<TaskGroup> SegmentBlock(const Tasks& tasks, BlockId block, Schedulers& schedulers,
+                                    Diagnostics* remarks);
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_FUSION_SEGMENTER_H_

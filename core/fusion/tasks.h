@@ -1,0 +1,69 @@
+#ifndef KILN_CORE_FUSION_TASKS_H_
+#define KILN_CORE_FUSION_TASKS_H_
+
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/ir/buffers.h"
+#include "core/schedule/segment.h"
+
+namespace kiln::core {
+
+// The least that the segmenter places: one statement, with its own copy of the views and other
+// free statements that lead to it. Those cost less to repeat than to store.
+struct Task {
+  struct Read {
+    ValueId value;
+    bool is_direct;  // Each result's element needs just the same element of it.
+  };
+
+  ExprId expr;
+  bool on_host = false;
+  std::vector<ExprId> repeated;
+  std::vector<Read> reads;  // Each value once.
+};
+
+// The tasks of an entry point whose scalars have been placed.
+class Tasks {
+ public:
+  Tasks(const Fusion& function, const Buffers& buffers,
+        const absl::flat_hash_set<ValueId>& on_host);
+
+  const Fusion& function() const { return function_; }
+  // In the block's order, without its terminator.
+  std::span<const Task> Of(BlockId block) const { return by_block_.at(block); }
+
+  // Equal for values that may have one address.
+  ValueId BufferOf(ValueId value) const { return buffers_.ClassOf(value); }
+
+  // What some of a block's device tasks would be as one segment.
+  Segment SegmentOf(std::span<const Task* const> tasks) const;
+
+ private:
+  // What repeating a value's definition takes.
+  struct Repeatable {
+    size_t statements;
+    bool reads_memory;
+  };
+
+  void FindUnaligned();
+  void ConsiderRepeating(const Expr& expr);
+  void AddRead(Task& task, ValueId value, bool is_direct) const;
+  Task MakeTask(ExprId id) const;
+
+  const Fusion& function_;
+  const Buffers& buffers_;
+  const absl::flat_hash_set<ValueId>& on_host_;
+  absl::flat_hash_set<ValueId> consumed_buffers_;
+  absl::flat_hash_set<ValueId> unaligned_;
+  absl::flat_hash_map<ValueId, Repeatable> repeatable_;
+  absl::flat_hash_map<ExprId, size_t> positions_;
+  absl::flat_hash_map<ValueId, size_t> reader_counts_;  // Tasks and terminators.
+  absl::flat_hash_map<BlockId, std::vector<Task>> by_block_;
+};
+
+}  // namespace kiln::core
+
+#endif  // KILN_CORE_FUSION_TASKS_H_

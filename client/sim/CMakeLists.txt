@@ -8,12 +8,14 @@ kiln_library(kiln_sim
     exec/ordering.cc
     exec/shadow.cc
     exec/warp.cc
+    ops/async_copy.cc
     ops/bits.cc
     ops/compare.cc
     ops/convert.cc
     ops/float.cc
     ops/float_format.cc
     ops/integer.cc
+    ops/matrix.cc
     ops/memory.cc
     ops/move.cc
     ops/sync.cc

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "kiln/simulator.h"
 
@@ -11,6 +12,7 @@ namespace kiln::sim {
 struct Options {
   // A block whose warps issue more instructions than this is taken to be endless.
   uint64_t block_budget = uint64_t{1} << 28;
+  std::vector<int64_t> only_blocks;  // As for Simulator::RunOnly.
 };
 
 std::unique_ptr<Simulator> CreateSimulator(const Options& options);

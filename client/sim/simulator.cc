@@ -110,6 +110,10 @@ class SimulatedDevice final : public Simulator {
 
   absl::Status Synchronize(Stream /*stream*/) override { return absl::OkStatus(); }
 
+  void RunOnly(std::vector<int64_t> blocks) override {
+    state_.options.only_blocks = std::move(blocks);
+  }
+
   std::vector<LaunchStats> TakeStats() override { return std::exchange(state_.stats, {}); }
 
  private:

@@ -83,6 +83,7 @@ enum class AccessKind : uint8_t {
   kWrite,
   kAtomicWrite,
   kBlockAtomicWrite,
+  kAsyncWrite,  // By a cp.async that has not been waited for.
 };
 
 constexpr bool Writes(AccessKind kind) { return kind >= AccessKind::kWrite; }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cfenv>
 #include <limits>
+#include <set>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -93,11 +94,26 @@ class Executor {
   absl::StatusOr<LaunchStats> Run(std::span<const uint64_t> arguments) {
     KILN_RETURN_IF_ERROR(memory_.Allocate());
     CreateWarps(arguments);
-    for (block_ = 0; block_ < stats_.blocks; ++block_) KILN_RETURN_IF_ERROR(RunBlock());
+    if (options_.only_blocks.empty()) {
+      for (block_ = 0; block_ < stats_.blocks; ++block_) KILN_RETURN_IF_ERROR(RunBlock());
+    }
+    for (const uint64_t block : ChosenBlocks()) {
+      block_ = block;
+      KILN_RETURN_IF_ERROR(RunBlock());
+    }
     return stats_;
   }
 
  private:
+  std::set<uint64_t> ChosenBlocks() const {
+    std::set<uint64_t> chosen;
+    for (const int64_t number : options_.only_blocks) {
+      const uint64_t block = number + (number < 0 ? stats_.blocks : 0);
+      if (block < stats_.blocks) chosen.insert(block);
+    }
+    return chosen;
+  }
+
   void CreateWarps(std::span<const uint64_t> arguments) {
     warps_.resize((threads_ + kWarpSize - 1) / kWarpSize);
     const size_t constants = program_.constants.size();
@@ -143,7 +159,7 @@ class Executor {
   }
 
   void StartBlock() {
-    memory_.StartBlock();
+    memory_.StartBlock(block_);
     issued_ = 0;
     const uint64_t row = block_ / shape_.grid[0];
     const uint64_t id[] = {block_ % shape_.grid[0], row % shape_.grid[1], row / shape_.grid[1]};
@@ -151,6 +167,7 @@ class Executor {
       warp.live = LowBits(static_cast<int>(threads_ - warp.first_thread));
       warp.pc.fill(program_.entry);
       warp.polls = 0;
+      warp.copies.clear();
       for (int axis = 0; axis < 3; ++axis) warp[kCtaidSlot + axis].fill(id[axis]);
     }
   }

@@ -16,6 +16,7 @@ constexpr uint32_t kBankBytes = 4;
 const char* KindName(AccessKind kind) {
   if (IsAtomic(kind)) return Writes(kind) ? "atomic write" : "atomic read";
   if (kind == AccessKind::kNonCoherentRead) return "ld.global.nc read";
+  if (kind == AccessKind::kAsyncWrite) return "unfinished cp.async write";
   return Writes(kind) ? "write" : "read";
 }
 
@@ -91,7 +92,8 @@ absl::Status LaunchMemory::Allocate() {
   return absl::OkStatus();
 }
 
-void LaunchMemory::StartBlock() {
+void LaunchMemory::StartBlock(uint64_t block) {
+  blocks_.push_back(block);
   ordering_.StartBlock();
   shared_shadow_.Reset();
   shared_.storage.SetRange(0, shared_.bytes, false);
@@ -121,8 +123,9 @@ std::string LaunchMemory::ExplainConflict(Stamp earlier, AccessKind later) const
       earlier.kind() == AccessKind::kNonCoherentRead || later == AccessKind::kNonCoherentRead;
   return absl::StrCat(
       non_coherent ? "one launch writes what it takes as read-only: see" : "race with", " the ",
-      KindName(earlier.kind()), " by block ", Coordinates(ordering_.BlockOf(earlier), shape_.grid),
-      ", thread ", Coordinates(earlier.thread(), shape_.block), " at PTX line ",
+      KindName(earlier.kind()), " by block ",
+      Coordinates(blocks_[ordering_.BlockOf(earlier)], shape_.grid), ", thread ",
+      Coordinates(earlier.thread(), shape_.block), " at PTX line ",
       program_.code[earlier.pc()].line);
 }
 
@@ -183,6 +186,15 @@ bool LaunchMemory::ResolveIn(Space space, LaneMask lanes, const Instruction& ins
     for (int lane : Lanes(lanes)) request.addresses[lane] += window;
   }
   return true;
+}
+
+void LaunchMemory::CompleteCopy(const AsyncCopy& copy, const Warp& warp, LaneMask lanes) {
+  const Stamp write(ordering_.now(), AccessKind::kWrite, copy.instruction - warp.code,
+                    warp.first_thread);
+  for (int lane : Lanes(lanes)) {
+    shared_shadow_.ReplaceWrite(copy.destinations[lane] - kSharedWindow,
+                                copy.instruction->memory.elements, write.ForLane(lane));
+  }
 }
 
 std::string LaunchMemory::Describe(const Request& request, Space space, uint64_t address,

@@ -19,6 +19,15 @@ namespace kiln::sim {
 
 // One warp-wide access.
 struct Request {
+  // Takes the space, the kind and the addresses from an instruction.
+  void Aim(const MemoryMode& mode, const Register& base) {
+    space = mode.space;
+    kind = mode.kind;
+    const uint64_t offset = mode.offset;
+    const uint64_t mask = LowBits(mode.address_bits);
+    for (int lane = 0; lane < kWarpSize; ++lane) addresses[lane] = (base[lane] + offset) & mask;
+  }
+
   Space space = Space::kGeneric;
   AccessKind kind = AccessKind::kRead;
   bool reads = false;  // An atomic operation both reads and writes.
@@ -36,11 +45,14 @@ class LaunchMemory {
 
   // Call once, before anything else.
   absl::Status Allocate();
-  void StartBlock();
+  void StartBlock(uint64_t block);
 
   // Checks and counts a request, and finds its bytes, which the caller then reads or writes. On a
   // fault, tells the warp and returns false.
   bool Resolve(const Instruction& instruction, Warp& warp, Request& request);
+
+  // From now on the copy counts as a plain write by each of these lanes.
+  void CompleteCopy(const AsyncCopy& copy, const Warp& warp, LaneMask lanes);
 
   Ordering& ordering() { return ordering_; }
 
@@ -96,6 +108,7 @@ class LaunchMemory {
   Frame shared_;
   Frame local_;  // Its storage has a copy for each thread.
   bool local_used_ = false;
+  std::vector<uint64_t> blocks_;  // Those that have started, in order.
   Ordering ordering_;
   Shadow global_shadow_{ordering_};
   Shadow shared_shadow_{ordering_};

@@ -9,6 +9,7 @@ namespace {
 
 constexpr bool KindsConflict(AccessKind earlier, AccessKind later, Distance distance) {
   if (!Writes(earlier) && !Writes(later)) return false;
+  if (earlier == AccessKind::kAsyncWrite) return true;
   if (earlier == AccessKind::kNonCoherentRead || later == AccessKind::kNonCoherentRead) return true;
   if (IsAtomic(earlier) && IsAtomic(later)) {
     return distance == Distance::kGrid && (IsBlockAtomic(earlier) || IsBlockAtomic(later));
@@ -62,7 +63,7 @@ void Shadow::Refine(Page& page, int cell_shift) {
   const int farthest = Worth(cell.farthest, access);
   if (farthest < 0) return &cell.farthest;
 
-  if (kind == AccessKind::kWrite) {
+  if (kind == AccessKind::kWrite || kind == AccessKind::kAsyncWrite) {
     cell = {.write = access};
   } else {
     if (latest >= farthest) cell.farthest = cell.latest;
@@ -84,6 +85,13 @@ std::optional<Shadow::Conflict> Shadow::Record(const PerLane<uint64_t>& addresse
     }
   }
   return std::nullopt;
+}
+
+void Shadow::ReplaceWrite(uint64_t address, uint32_t bytes, Stamp write) {
+  Page& page = PageAt(address);
+  Cell* cell = &page.cells[(address % kPageBytes) >> page.cell_shift];
+  for (const Cell* end = cell + (bytes >> page.cell_shift); cell != end; ++cell)
+    cell->write = write;
 }
 
 }  // namespace kiln::sim

@@ -30,6 +30,9 @@ class Shadow {
   std::optional<Conflict> Record(const PerLane<uint64_t>& addresses, LaneMask lanes, uint32_t bytes,
                                  Stamp access);
 
+  // Gives bytes that have been written another stamp.
+  void ReplaceWrite(uint64_t address, uint32_t bytes, Stamp write);
+
   // Notes that a sector was read or written. Returns whether that is the first time.
   bool TouchSector(uint64_t address, bool write) {
     uint64_t& touched = PageAt(address).sectors[write ? 1 : 0];

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "client/sim/program.h"
 #include "client/sim/types.h"
@@ -20,6 +21,14 @@ struct Fault {
   int lane = 0;
   uint32_t line = 0;
   std::string message;
+};
+
+// A cp.async that some lanes have not waited for.
+struct AsyncCopy {
+  const Instruction* instruction;
+  LaneMask lanes;
+  PerLane<uint64_t> destinations;  // Generic addresses.
+  PerLane<uint32_t> groups;
 };
 
 // What an instruction's handler works on.
@@ -49,6 +58,8 @@ class Warp {
   // Atomic reads since the warp last gave way. Many of them may be a wait for another thread.
   uint32_t polls = 0;
   int turn = 0;  // The lane that went first after that.
+  std::vector<AsyncCopy> copies;
+  PerLane<uint32_t> copy_groups = {};  // How many each lane has committed.
   std::optional<Fault> fault;
 };
 

@@ -45,16 +45,10 @@ void OrderAtomics(const MemoryMode& mode, Warp& warp, const Request& request) {
 bool Issue(const Instruction& instruction, Warp& warp, LaneMask lanes, bool reads,
            Request& request) {
   const MemoryMode& mode = instruction.memory;
-  request.space = mode.space;
-  request.kind = mode.kind;
+  request.Aim(mode, warp[instruction.operands[0]]);
   request.reads = reads;
   request.bytes = instruction.mode.type.bytes() * mode.elements;
   request.lanes = lanes;
-  const Register& base = warp[instruction.operands[0]];
-  const uint64_t offset = mode.offset;
-  const uint64_t mask = LowBits(mode.address_bits);
-  for (int lane = 0; lane < kWarpSize; ++lane)
-    request.addresses[lane] = (base[lane] + offset) & mask;
   if (!warp.memory->Resolve(instruction, warp, request)) return false;
   if (IsAtomic(mode.kind)) OrderAtomics(mode, warp, request);
   return true;

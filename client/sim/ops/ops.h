@@ -22,11 +22,13 @@ struct Rules {
 };
 
 // One for each file of this folder.
+void AddAsyncCopyRules(Rules& rules);
 void AddBitRules(Rules& rules);
 void AddCompareRules(Rules& rules);
 void AddConvertRules(Rules& rules);
 void AddFloatRules(Rules& rules);
 void AddIntegerRules(Rules& rules);
+void AddMatrixRules(Rules& rules);
 void AddMemoryRules(Rules& rules);
 void AddMoveRules(Rules& rules);
 void AddSyncRules(Rules& rules);

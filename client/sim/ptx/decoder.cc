@@ -12,11 +12,13 @@ namespace {
 const Rules& AllRules() {
   static const Rules* const rules = [] {
     auto* all = new Rules;
+    AddAsyncCopyRules(*all);
     AddBitRules(*all);
     AddCompareRules(*all);
     AddConvertRules(*all);
     AddFloatRules(*all);
     AddIntegerRules(*all);
+    AddMatrixRules(*all);
     AddMemoryRules(*all);
     AddMoveRules(*all);
     AddSyncRules(*all);

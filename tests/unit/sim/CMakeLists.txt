@@ -16,6 +16,7 @@ kiln_test(sim_test
     instructions_test.cc
     load_test.cc
     programs_test.cc
+    tensor_cores_test.cc
     "${ptx}"
   DEPS kiln_proto kiln_sim kiln_support CUDA::toolkit)
 target_compile_definitions(sim_test PRIVATE KILN_SIM_TEST_PTX="${ptx}")

@@ -196,6 +196,11 @@ TEST_F(InstructionTest, Memory) {
       {"cvta.shared.u64 %d1, tile; st.u16 [%d1+2], 7; ld.shared.u16 %h0, [tile+2]", 7},
       {"st.u32 [%base], 0; red.dec.u32 [%base], 9; atom.exch.b32 %r0, [%base], 1", 9},
       {"st.u32 [%base], 1; red.add.f32 [%base], 0f00000001; ld.u32 %r0, [%base]", 0},
+      {"st.u32 [%base], 0x10002; atom.cas.b16 %h1, [%base+2], 1, 7; ld.u32 %r0, [%base]", 0x70002},
+      {"st.u64 [%base], -1; atom.cas.b64 %d1, [%base], 0xffffffff, 7; ld.u64 %d0, [%base]", ~0ULL},
+      {"st.u64 [%base], 0xffffffff; red.add.u64 [%base], 1; ld.u64 %d0, [%base]", 0x100000000},
+      {"st.f64 [%base], 1.0; red.add.f64 [%base], 1.0; ld.u64 %d0, [%base]", 0x4000000000000000},
+      {"st.u32 [%base], -5; red.max.s32 [%base], 3; ld.u32 %r0, [%base]", 3},
   });
 }
 

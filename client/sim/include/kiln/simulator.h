@@ -29,6 +29,11 @@ class Simulator : public Device {
  public:
   static std::unique_ptr<Simulator> Create();
 
+  // Later launches run only these blocks, of those that they have; all of them if it is empty.
+  // Blocks are numbered with x fastest, and -1 is the last. Memory that is never touched costs
+  // nothing, so a few blocks can work on buffers of many gigabytes.
+  virtual void RunOnly(std::vector<int64_t> blocks) = 0;
+
   // Everything since the last call, in order.
   virtual std::vector<LaunchStats> TakeStats() = 0;
 };

@@ -101,7 +101,11 @@ struct Attribute {
 
   template <typename H>
   friend H AbslHashValue(H state, const Attribute& attribute) {
-    return H::combine(std::move(state), attribute.name, attribute.value);
+    // Abseil may be built without std::variant.
+    const auto combine = [&](const auto& value) {
+      return H::combine(std::move(state), attribute.name, value);
+    };
+    return std::visit(combine, attribute.value);
   }
 };
 

@@ -6,6 +6,7 @@ kiln_library(kiln_core_ir
     cloner.cc
     dominance.cc
     dtype.cc
+    effects.cc
     element.cc
     extent.cc
     forwarding.cc

@@ -47,7 +47,9 @@ class Axioms {
   // Whether `fact` says what one symbol equals. Such facts decide which types match.
   static bool DefinesSymbol(const Fact& fact);
 
-  // Whether two extents are the same polynomial, once defined symbols are replaced.
+  // With each defined symbol replaced.
+  Extent Resolve(const Extent& extent) const;
+  // Whether two extents are the same polynomial, once they are resolved.
   bool Equal(const Extent& a, const Extent& b) const;
 
   // An equal extent whose form shows what is known: under `m % 8 == 0`, `m` is `8 * (m / 8)`.
@@ -60,7 +62,6 @@ class Axioms {
   std::optional<bool> Decide(const Fact& fact) const;
 
  private:
-  Extent Resolve(const Extent& extent) const;
   void Learn(const Fact& fact);
 
   std::vector<Fact> facts_;

@@ -51,6 +51,16 @@ std::vector<size_t> ConsumedOperands(const Module& module, const Expr& expr) {
   return consumed;
 }
 
+bool Overwrites(const Module& module, const Expr& expr, size_t position) {
+  if (expr.op == Op::kCall) {
+    const Fusion* callee = module.Callee(expr);
+    return !callee || callee->inputs().size() != expr.operands.size() ||
+           callee->signature().parameters[position].access == Access::kOut;
+  }
+  const bool combines = expr.op == Op::kScatterAdd || expr.Find(attr::kOp) || !expr.bodies.empty();
+  return Has(expr.op, kInPlace) && position == 0 && !combines;
+}
+
 Buffers::Buffers(const Module& module) : module_(module) {
   // One round settles all but recursive functions, whose summaries grow until they stop changing.
   const std::vector<Fusion*> order = module.CalleesFirst();

@@ -14,6 +14,9 @@ namespace kiln::core {
 // The positions of the operands that `expr` consumes.
 std::vector<size_t> ConsumedOperands(const Module& module, const Expr& expr);
 
+// Whether `expr` writes this operand without looking at what it held.
+bool Overwrites(const Module& module, const Expr& expr, size_t position);
+
 // Which values of a module may name one buffer, and which buffers are written in place. It ignores
 // the order of statements, so it stays true while a pass moves or removes them.
 class Buffers {

@@ -1,5 +1,7 @@
 #include "core/ir/forwarding.h"
 
+#include <algorithm>
+
 #include "core/ir/walk.h"
 
 namespace kiln::core {
@@ -7,6 +9,11 @@ namespace kiln::core {
 size_t FirstForwardedOperand(Op op) {
   if (op == Op::kFor) return 3;
   return op == Op::kIf || op == Op::kCondition ? 1 : 0;
+}
+
+bool IsPlainControl(const Fusion& fusion, const Expr& expr) {
+  const auto is_network = [&](BodyId body) { return fusion[body].kind == BodyKind::kUngraph; };
+  return IsStructured(expr) && std::ranges::none_of(expr.bodies, is_network);
 }
 
 ValueSpan CarriedArguments(const Fusion& fusion, BodyId body) {

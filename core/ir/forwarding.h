@@ -13,6 +13,14 @@ namespace kiln::core {
 void ForEachForward(const Fusion& fusion, ExprId expr,
                     absl::FunctionRef<void(size_t operand, ValueId receiver)> visit);
 
+// Whether `expr` is an `if`, `for`, `while` or `region`.
+inline bool IsStructured(const Expr& expr) {
+  return Has(expr.op, kControl) && expr.op != Op::kCall;
+}
+
+// Whether it is, and owns no ungraph: all that it hands on then goes through operands.
+bool IsPlainControl(const Fusion& fusion, const Expr& expr);
+
 // The arguments of an owned body that receive values: all but the counter of a `for`.
 ValueSpan CarriedArguments(const Fusion& fusion, BodyId body);
 

@@ -277,9 +277,15 @@ void Fusion::AddResult(ExprId expr, ValueId value) {
 }
 
 void Fusion::EraseResult(ExprId expr, size_t position) {
+  FreeUnused({ReleaseResult(expr, position)});
+}
+
+ValueId Fusion::ReleaseResult(ExprId expr, size_t position) {
   Values& results = Change(expr).results;
-  FreeUnused({results[position]});
+  const ValueId value = results[position];
   results.erase(results.begin() + position);
+  At(value).definition = {};
+  return value;
 }
 
 BodyId Fusion::ReleaseBody(ExprId expr, size_t position) {
@@ -308,6 +314,14 @@ void Fusion::SetBlocks(BodyId body, std::vector<BlockId> blocks) {
   Change(body).blocks = std::move(blocks);
 }
 
+void Fusion::MergeBody(BodyId from, BodyId to) {
+  for (const BlockId block : std::exchange(Change(from).blocks, {})) {
+    Change(block).body = to;
+    Change(to).blocks.push_back(block);
+  }
+  EraseBody(from);
+}
+
 void Fusion::EraseBody(BodyId body) {
   KILN_CHECK(!At(body).owner && body != state_.body);
   EraseBlocks(std::vector(At(body).blocks));
@@ -320,6 +334,8 @@ BlockId Fusion::AddBlock(BodyId body, std::string label, Location location) {
   Change(body).blocks.push_back(block);
   return block;
 }
+
+void Fusion::SetLabel(BlockId block, std::string label) { Change(block).label = std::move(label); }
 
 // Removes the block's expressions, and lists the values that it defined.
 void Fusion::Dismantle(BlockId block, std::vector<ValueId>& values) {

@@ -136,6 +136,8 @@ class Fusion {
   void ReplaceUses(ValueId from, ValueId to);
   void AddResult(ExprId expr, ValueId value);
   void EraseResult(ExprId expr, size_t position);
+  // Leaves the value without a definition.
+  ValueId ReleaseResult(ExprId expr, size_t position);
   // Gives up a body without removing it, so that another expression can own it.
   BodyId ReleaseBody(ExprId expr, size_t position);
 
@@ -147,10 +149,13 @@ class Fusion {
   void SetLocation(BodyId body, Location location);
   // `blocks` may come from other bodies, which must be given new lists or be removed.
   void SetBlocks(BodyId body, std::vector<BlockId> blocks);
+  // Appends the blocks of `from`, which has no owner, to `to`, and removes `from`.
+  void MergeBody(BodyId from, BodyId to);
   // Removes a body that has no owner, with all that is in it.
   void EraseBody(BodyId body);
 
   BlockId AddBlock(BodyId body, std::string label = "", Location location = {});
+  void SetLabel(BlockId block, std::string label);
   // Removes blocks of one body with all that is in them. They may use each other's values.
   void EraseBlocks(std::span<const BlockId> blocks);
   void AddArgument(BlockId block, ValueId value);

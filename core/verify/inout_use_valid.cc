@@ -82,18 +82,6 @@ class ParameterChecker {
     }
   }
 
-  // Whether `expr` writes this operand without looking at what it held.
-  bool Overwrites(const Expr& expr, size_t position) const {
-    if (expr.op == Op::kCall) {
-      const Fusion* callee = module_.Callee(expr);
-      return !callee || callee->inputs().size() != expr.operands.size() ||
-             callee->signature().parameters[position].access == Access::kOut;
-    }
-    const bool combines =
-        expr.op == Op::kScatterAdd || expr.Find(attr::kOp) || !expr.bodies.empty();
-    return Has(expr.op, kInPlace) && position == 0 && !combines;
-  }
-
   void CheckReads(ExprId id, const Origins& unwritten) {
     const Expr& expr = function_[id];
     if (expr.op == Op::kDim || expr.op == Op::kInvalid) return;
@@ -101,7 +89,7 @@ class ParameterChecker {
     ForEachForward(function_, id, [&](size_t operand, ValueId) { forwarded[operand] = true; });
     for (size_t i = 0; i < expr.operands.size(); ++i) {
       const auto found = unwritten.find(expr.operands[i]);
-      if (found == unwritten.end() || forwarded[i] || Overwrites(expr, i)) continue;
+      if (found == unwritten.end() || forwarded[i] || Overwrites(module_, expr, i)) continue;
       // A loop that fills a buffer might make no trip, and that is the caller's affair.
       if (expr.op == Op::kReturn && found->first != found->second) continue;
       diagnostics_

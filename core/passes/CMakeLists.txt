@@ -1,9 +1,15 @@
 kiln_library(kiln_core_passes
   SOURCES
+    canonicalize.cc
     contract_networks.cc
+    cse.cc
+    dce.cc
     extent_rules.cc
+    flatten_control.cc
     fold_constants.cc
     infer_shapes.cc
+    inline.cc
+    insert_ssi.cc
     instruments.cc
     lower_matrix.cc
     matrix_cost.cc
@@ -12,5 +18,15 @@ kiln_library(kiln_core_passes
     passes.cc
     pipeline.cc
     propagate_constants.cc
+    rewrites/blocks.cc
+    rewrites/call_graph.cc
+    rewrites/dead_code.cc
+    rewrites/decided_branches.cc
+    rewrites/flatten.cc
+    rewrites/forwarding_guard.cc
+    rewrites/identical_blocks.cc
+    rewrites/junctions.cc
+    rewrites/redundant_arguments.cc
+    rewrites/selects.cc
     shape_links.cc
   DEPS kiln_core_interp kiln_core_text kiln_core_verify)

@@ -25,20 +25,20 @@ std::vector<const Pass*> LoweringPasses() {
       &kLowerMatrixPass,
 
       // Down to one flat body for each entry point and kernel.
-      // &kInlinePass,
-      // &kCanonicalizePass,
-      // &kFlattenControlPass,
+      &kInlinePass,
+      &kCanonicalizePass,
+      &kFlattenControlPass,
 
       // Simplify. Branches become selects here, before SSI arguments would keep them.
       &kFoldConstantsPass,
-      // &kCsePass,
-      // &kCanonicalizePass,
+      &kCsePass,
+      &kCanonicalizePass,
 
       // Find what each path implies, and use it.
-      // &kInsertSsiPass,
+      &kInsertSsiPass,
       &kPropagateConstantsPass,
-      // &kCanonicalizePass,
-      // &kDcePass,
+      &kCanonicalizePass,
+      &kDcePass,
   };
 }
 

@@ -29,6 +29,7 @@ struct CompileFlags {
   std::vector<std::string> entries;
   std::string output;
   bool fast_math = false;
+  bool allow_tf32 = false;
   bool remarks = false;
   bool verify_each_pass = false;
 };

@@ -15,6 +15,7 @@ v1::CompileRequest MakeRequest(const CompileFlags& flags, const io::Source& sour
   for (const std::string& entry : flags.entries) request.add_entry_points(EntryName(entry));
   // Empty options would make this differ from the same request of a client that sets none.
   if (flags.fast_math) request.mutable_options()->set_fast_math(true);
+  if (flags.allow_tf32) request.mutable_options()->set_allow_tf32(true);
   if (flags.remarks) request.mutable_options()->set_remarks(true);
   if (flags.verify_each_pass) request.mutable_options()->set_verify_each_pass(true);
   return request;

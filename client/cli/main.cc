@@ -52,6 +52,8 @@ void AddFlags(CLI::App& command, CompileFlags& flags) {
   AddValue(command, "--entry", "NAME", flags.entries,
            "A function to compile; by default each that no other calls");
   command.add_flag("--fast-math", flags.fast_math, "Trade the last bits of results for speed");
+  command.add_flag("--allow-tf32", flags.allow_tf32,
+                   "Let matmuls of f32 round their factors to TF32, and use the tensor cores");
   command.add_flag("--remarks", flags.remarks, "Say how the program was cut into kernels, and why");
   command.add_flag("--verify-each-pass", flags.verify_each_pass,
                    "Verify the IR around every pass, to find a fault in the compiler");

@@ -143,6 +143,20 @@ class Emitter {
         const std::string address = absl::StrCat("[", Register(expr.operands[1]), "]");
         return Line(guard + "red.global.max.u32", address, Operand(expr.operands[2]));
       }
+      case Op::kCopyAsync:
+        return EmitCopyAsync(expr);
+      case Op::kCommitCopies:
+        return Line("cp.async.commit_group");
+      case Op::kAwaitCopies:
+        return Line("cp.async.wait_group", Immediate(expr.operands[0]));
+      case Op::kLoadMatrices:
+        return Line(absl::StrCat("ldmatrix.sync.aligned.m8n8.x4",
+                                 ElementOf(expr.operands[0]) != 0 ? ".trans" : "", ".shared.b16"),
+                    Braced(expr.results), Address(expr, /*shared=*/true));
+      case Op::kRoundTf32:
+        return Line("cvt.rna.tf32.f32", Register(expr.result()), Register(expr.operands[0]));
+      case Op::kMma:
+        return EmitMma(expr);
       case Op::kShuffleXor:
         return EmitShuffle(expr);
       case Op::kBarrier:
@@ -219,15 +233,15 @@ class Emitter {
     Line("mov.u64", Register(expr.result()), name);
   }
 
-  std::string Address(const Expr& expr, bool shared) {
-    std::string base = Register(expr.operands[1]);
+  std::string Address(const Expr& expr, bool shared, size_t first = 1) {
+    std::string base = Register(expr.operands[first]);
     if (shared) {
       const std::string address = NewRegister(Dtype::kU32);
       Line("mov.u32", address, "scratch");
       Line("add.u32", address, address, base);
       base = address;
     }
-    const auto offset = static_cast<int64_t>(ElementOf(expr.operands[2]));
+    const auto offset = static_cast<int64_t>(ElementOf(expr.operands[first + 1]));
     return offset == 0 ? absl::StrCat("[", base, "]") : absl::StrCat("[", base, "+", offset, "]");
   }
 
@@ -301,6 +315,38 @@ class Emitter {
     const std::string guard = Guard(expr.operands[0]);
     Line(absl::StrCat(guard, shared ? "st.shared" : "st.global", suffix), Address(expr, shared),
          sources);
+  }
+
+  void EmitCopyAsync(const Expr& expr) {
+    const std::string from = Address(expr, /*shared=*/false);
+    const std::string to = Address(expr, /*shared=*/true, 3);
+    const ValueId when = expr.operands[0];
+    std::string read = absl::StrCat(kVectorBytes);
+    if (!code_[when].literal || ElementOf(when) == 0) {
+      read = NewRegister(Dtype::kU32);
+      Line("selp.b32", read, kVectorBytes, "0", Register(when));
+    }
+    Line("cp.async.cg.shared.global", to, from, kVectorBytes, read);
+  }
+
+  std::string Braced(ValueSpan values) {
+    Texts registers;
+    for (const ValueId value : values) registers.push_back(Register(value));
+    return absl::StrCat("{", absl::StrJoin(registers, ", "), "}");
+  }
+
+  void EmitMma(const Expr& expr) {
+    const bool is_half = IsHalf(expr.Get(attr::kTo));
+    const absl::string_view type = is_half ? Name(expr.Get(attr::kTo)) : "tf32";
+    const ValueSpan operands(expr.operands);
+    Texts fragments;
+    for (const ValueSpan words :
+         {ValueSpan(expr.results), operands.first(4), operands.subspan(4, 2), operands.last(4)}) {
+      fragments.push_back(Braced(words));
+    }
+    Line(absl::StrCat("mma.sync.aligned.m16n8k", is_half ? 16 : 8, ".row.col.f32.", type, ".", type,
+                      ".f32"),
+         absl::StrJoin(fragments, ", "));
   }
 
   void EmitShuffle(const Expr& expr) {

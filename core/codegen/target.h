@@ -14,12 +14,17 @@ inline constexpr int kVectorBytes = 16;  // The widest access, and the alignment
 // What the compiler knows of one GPU architecture. It is data, never read from a live GPU.
 struct Target {
   absl::string_view name;
-  int sm = 0;  // 90 for sm_90.
+  int sm = 0;               // 90 for sm_90.
+  int multiprocessors = 0;  // Of a typical GPU.
 
   int pointwise_threads = 128;
   int max_row_threads = 512;  // Leaves each thread 128 registers.
   int row_registers = 96;     // Of those, how many may hold a row's elements.
+  int static_shared_bytes = 48 * 1024;
+  int accumulator_registers = 128;  // Of a thread's 255, how many may hold a product's sums.
 
+  // With f16, bf16 and TF32 factors, and with cp.async to feed it.
+  bool has_mma() const { return sm >= 80; }
   bool has_bf16_casts() const { return sm >= 80; }
   bool has_bf16_arithmetic() const { return sm >= 90; }
   bool has_nan_min_max() const { return sm >= 80; }
@@ -32,6 +37,7 @@ const Target* FindTarget(absl::string_view name);
 struct CodegenOptions {
   Target target;
   bool fast_math = false;
+  bool allow_tf32 = false;
 };
 
 }  // namespace kiln::core

@@ -103,7 +103,7 @@ absl::Status PlanArtifact(const v1::CompileRequest& request, v1::Artifact& artif
   }
 
   for (const Target* target : targets) {
-    const CodegenOptions codegen{*target, options.fast_math()};
+    const CodegenOptions codegen{*target, options.fast_math(), options.allow_tf32()};
     TargetCodeWriter code(*artifact.add_targets(), codegen);
     for (const v1::EntryPoint& signature : artifact.entry_points()) {
       Fusion& entry = *module->Find(signature.name());

@@ -138,11 +138,8 @@ class Emitter {
       case Op::kGlobalStore:
       case Op::kStoreShared:
         return EmitStore(expr);
-      case Op::kAtomicMax: {
-        const std::string guard = Guard(expr.operands[0]);
-        const std::string address = absl::StrCat("[", Register(expr.operands[1]), "]");
-        return Line(guard + "red.global.max.u32", address, Operand(expr.operands[2]));
-      }
+      case Op::kAtomic:
+        return EmitAtomic(expr);
       case Op::kCopyAsync:
         return EmitCopyAsync(expr);
       case Op::kCommitCopies:
@@ -347,6 +344,20 @@ class Emitter {
     Line(absl::StrCat("mma.sync.aligned.m16n8k", is_half ? 16 : 8, ".row.col.f32.", type, ".", type,
                       ".f32"),
          absl::StrJoin(fragments, ", "));
+  }
+
+  void EmitAtomic(const Expr& expr) {
+    const Dtype type = dtype(expr.operands.back());
+    const std::string guard = Guard(expr.operands[0]);
+    Texts operands = {absl::StrCat("[", Register(expr.operands[1]), "]")};
+    for (const ValueId value : ValueSpan(expr.operands).subspan(2))
+      operands.push_back(Register(value));
+    const std::string op = absl::StrCat(".global.", expr.Get(attr::kOp), ".");
+    if (expr.results.empty())
+      return Line(absl::StrCat(guard, "red", op, ArithmeticType(type)),
+                  absl::StrJoin(operands, ", "));
+    Line(absl::StrCat(guard, "atom", op, "b", BitSize(type)), Register(expr.result()),
+         absl::StrJoin(operands, ", "));
   }
 
   void EmitShuffle(const Expr& expr) {

@@ -71,6 +71,7 @@ inline constexpr AttributeKey<Extent> kOffset{"offset"};
 inline constexpr AttributeKey<std::string> kOob{"oob"};
 inline constexpr AttributeKey<std::string> kOp{"op"};
 inline constexpr AttributeKey<int64_t> kOpen{"open"};
+inline constexpr AttributeKey<std::string> kOrder{"order"};
 inline constexpr AttributeKey<Integers> kPerm{"perm"};
 inline constexpr AttributeKey<Extent> kRight{"right"};
 inline constexpr AttributeKey<int64_t> kRows{"rows"};

@@ -62,8 +62,8 @@ KILN_OP(kGather, "gather", {.rule = TypeGather, .operands = 2, .attributes = {Op
 KILN_OP(kLoadTile, "load_tile", {.rule = TypeLoadTile, .operands = 3, .traits = kCanFail | kNeedsType, .first_index = 1})
 
 // Combining.
-KILN_OP(kReduce, "reduce", {.rule = TypeReduce, .operands = AtLeast(1), .results = AtLeast(1), .attributes = {Optional(attr::kOp, kCombiners), attr::kAxes}, .bodies = {0, 1}, .traits = kPerElementBody})
-KILN_OP(kScan, "scan", {.rule = TypeScan, .operands = AtLeast(1), .results = AtLeast(1), .attributes = {Optional(attr::kOp, kCombiners), attr::kAxis}, .bodies = {0, 1}, .traits = kPerElementBody})
+KILN_OP(kReduce, "reduce", {.rule = TypeReduce, .operands = AtLeast(1), .results = AtLeast(1), .attributes = {Optional(attr::kOp, kCombiners), attr::kAxes, Optional(attr::kOrder, kOrders)}, .bodies = {0, 1}, .traits = kPerElementBody})
+KILN_OP(kScan, "scan", {.rule = TypeScan, .operands = AtLeast(1), .results = AtLeast(1), .attributes = {Optional(attr::kOp, kCombiners), attr::kAxis, Optional(attr::kOrder, kOrders)}, .bodies = {0, 1}, .traits = kPerElementBody})
 KILN_OP(kArgmax, "argmax", {.rule = TypeArgmax, .attributes = {attr::kAxis}})
 KILN_OP(kMatmul, "matmul", {.rule = TypeMatmul, .operands = 2, .attributes = {Optional(attr::kTo)}, .dtypes = kNumbers})
 
@@ -71,7 +71,7 @@ KILN_OP(kMatmul, "matmul", {.rule = TypeMatmul, .operands = 2, .attributes = {Op
 KILN_OP(kStore, "store", {.rule = TypeStore, .operands = 2, .traits = kInPlace})
 KILN_OP(kUpdate, "update", {.rule = TypeUpdate, .operands = AtLeast(2), .traits = kInPlace | kCanFail, .first_index = 2})
 KILN_OP(kStoreTile, "store_tile", {.rule = TypeStoreTile, .operands = 4, .traits = kInPlace | kCanFail, .first_index = 2})
-KILN_OP(kScatter, "scatter", {.rule = TypeScatter, .operands = 3, .attributes = {attr::kAxes, Optional(attr::kOp, kCombiners), Optional(attr::kOob, kOobModes)}, .bodies = {0, 1}, .traits = kInPlace | kCanFail | kPerElementBody, .first_index = 1, .last_index = 1})
+KILN_OP(kScatter, "scatter", {.rule = TypeScatter, .operands = 3, .attributes = {attr::kAxes, Optional(attr::kOp, kCombiners), Optional(attr::kOob, kOobModes), Optional(attr::kOrder, kOrders)}, .bodies = {0, 1}, .traits = kInPlace | kCanFail | kPerElementBody, .first_index = 1, .last_index = 1})
 KILN_OP(kScatterAdd, "scatter_add", {.rule = TypeScatterAdd, .operands = 3, .attributes = {attr::kAxis, Optional(attr::kOob, kOobModes)}, .traits = kInPlace | kCanFail, .dtypes = kNumbers, .first_index = 1, .last_index = 1})
 
 // Control.
@@ -123,6 +123,7 @@ KILN_OP(kLoad, "gpu.load", Gpu(3, AtLeast(1), kEffect))              // (%when, 
 KILN_OP(kGlobalStore, "gpu.store", Gpu(AtLeast(4), 0, kEffect))      // (%when, %pointer, bytes, %values...)
 KILN_OP(kLoadShared, "gpu.load_shared", Gpu(3, AtLeast(1), kEffect))  // (%when, %offset, bytes)
 KILN_OP(kStoreShared, "gpu.store_shared", Gpu(AtLeast(4), 0, kEffect))
-KILN_OP(kAtomicMax, "gpu.atomic_max", Gpu(3, 0, kEffect))            // (%when, %pointer, %value)
+// (%when, %pointer, %values...). `op` is add or max, or else exch or cas, which give the old value.
+KILN_OP(kAtomic, "gpu.atomic", {.operands = {3, 4}, .results = {0, 1}, .attributes = {attr::kOp}, .traits = kInternal | kEffect})
 KILN_OP(kShuffleXor, "gpu.shuffle_xor", Gpu(2, 1, kEffect))          // (%value, lane mask)
 KILN_OP(kBarrier, "gpu.barrier", Gpu(0, 0, kEffect))

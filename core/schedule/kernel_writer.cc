@@ -22,14 +22,22 @@ int KernelWriter::AllocateShared(int bytes) {
   return std::exchange(launch_.shared_bytes, launch_.shared_bytes + rounded);
 }
 
+ValueId KernelWriter::Atomic(absl::string_view op, Values operands) {
+  const bool gives_old = op == "exch" || op == "cas";
+  const Dtype type = dtype(operands.back());
+  const Values old = Effect(Op::kAtomic, std::move(operands), type, gives_old ? 1 : 0,
+                            {{attr::kOp, std::string(op)}});
+  return gives_old ? old.front() : ValueId();
+}
+
 void KernelWriter::Report(ValueId failed, const Expr& statement, std::string message) {
   if (AsConstant(failed) == 0 || reported_.Find(failed)) return;
   reported_.Put(failed, true);
   const auto [failure, is_new] = failures_.try_emplace({&statement, message}, failures_.size());
   if (is_new) launch_.failures.push_back({std::move(message), statement.location});
-  Effect(Op::kAtomicMax,
-         {failed, Argument({KernelArgument::Kind::kStatusWord}, Dtype::kPointer),
-          Argument({KernelArgument::Kind::kFailureCode, failure->second}, Dtype::kU32)});
+  const ValueId status = Argument({KernelArgument::Kind::kStatusWord}, Dtype::kPointer);
+  Atomic("max", {failed, status,
+                 Argument({KernelArgument::Kind::kFailureCode, failure->second}, Dtype::kU32)});
   if (!escape_) return;
   const BlockId proceed = AddBlock();
   Branch(failed, *escape_, {proceed});

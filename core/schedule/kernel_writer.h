@@ -28,6 +28,9 @@ class KernelWriter : public KernelBuilder {
   int AllocateShared(int bytes);
   void Barrier() { Effect(Op::kBarrier, {}); }
 
+  // A `gpu.atomic` on global memory.
+  ValueId Atomic(absl::string_view op, Values operands);
+
   // Records a failure of `statement` in the status word if `failed`, and then takes the escape.
   void Report(ValueId failed, const Expr& statement, std::string message);
 

@@ -17,10 +17,12 @@
 #include "client/io/source.h"
 #include "client/io/terminal.h"
 #include "client/support/status_macros.h"
+#include "core/interp/abstract_interpreter.h"
 #include "core/opt/host_tensors.h"
 #include "core/passes/instruments.h"
 #include "core/passes/passes.h"
 #include "core/support/spelling.h"
+#include "core/text/dot.h"
 #include "core/text/load.h"
 #include "core/wire/codec.h"
 
@@ -64,20 +66,23 @@ absl::Status CheckFlags(const Flags& flags) {
   return flags.output.empty() ? absl::OkStatus() : io::CheckOutput(flags.output, {{flags.file}});
 }
 
-// What the action needs that no pass in `passes` gives.
-void AddNeededPasses(const Flags& flags, const Module& module, Passes& passes) {
-  const auto need = [&](Property property) {
-    const auto produces = [&](const Pass* pass) { return pass->produced.Contains(property); };
-    const Passes all = AllPasses();
-    const auto producer = std::ranges::find_if(all, produces);
-    if (producer != all.end() && std::ranges::none_of(passes, produces)) {
-      passes.push_back(*producer);
-    }
-  };
+// Neither interpreter takes a `?`.
+void InferShapesIfNeeded(const Flags& flags, const Module& module, Passes& passes) {
+  if (!flags.interpret && !flags.print_facts) return;
   Diagnostics unresolved;
-  if (flags.interpret && !Verify(module, {Property::kShapesKnown}, unresolved).empty()) {
-    need(Property::kShapesKnown);
+  if (std::ranges::count(passes, &kInferShapesPass) == 0 &&
+      !Verify(module, {Property::kShapesKnown}, unresolved).empty()) {
+    passes.push_back(&kInferShapesPass);
   }
+}
+
+// Changes no statement, unlike propagate-constants.
+absl::Status AttachFacts(Module& module) {
+  KILN_ASSIGN_OR_RETURN(ModuleFacts facts, AnalyzeModule(module));
+  for (Fusion* function : module.functions()) {
+    for (auto& [value, found] : facts[function]) function->SetFacts(value, std::move(found));
+  }
+  return absl::OkStatus();
 }
 
 PrintOptions PrintOptionsOf(const Flags& flags) {
@@ -112,7 +117,8 @@ absl::Status RunPasses(const Flags& flags, const Passes& passes, Module& module,
   PassContext context = {diagnostics, flags.remarks, flags.fast_math};
   absl::Status status = pipeline.Run(module, context);
   if (flags.time_passes) PrintTimings(timings);
-  return status;
+  const bool lacks_facts = flags.print_facts && !pipeline.held().Contains(Property::kFactsAttached);
+  return status.ok() && lacks_facts && !diagnostics.has_errors() ? AttachFacts(module) : status;
 }
 
 void Report(const Diagnostics& diagnostics, const io::Source& source) {
@@ -156,9 +162,16 @@ io::ExitCode InterpretEntryPoint(const Flags& flags, const Module& module) {
   return Fail(io::kExitUsage, absl::InvalidArgumentError("--entry is needed: " + why));
 }
 
+std::string Render(const Flags& flags, const Module& module) {
+  if (flags.emit == "proto") return Encode(module).SerializeAsString();
+  if (flags.emit == "text") return Print(module, PrintOptionsOf(flags));
+  if (flags.entry.empty()) return PrintDot(module.functions());
+  const Fusion* entry = module.Find(module.entry_points().front());
+  return PrintDot({&entry, 1});
+}
+
 io::ExitCode Emit(const Flags& flags, const Module& module) {
-  const std::string contents = flags.emit == "proto" ? Encode(module).SerializeAsString()
-                                                     : Print(module, PrintOptionsOf(flags));
+  const std::string contents = Render(flags, module);
   return Written(flags.output.empty() ? io::WriteStandardOutput(contents)
                                       : io::WriteFile(flags.output, contents));
 }
@@ -176,7 +189,7 @@ io::ExitCode Run(const Flags& flags) {
   std::optional<Module> module = LoadChecked(flags, source->program, diagnostics);
   absl::Status status;
   if (module) {
-    AddNeededPasses(flags, *module, *passes);
+    InferShapesIfNeeded(flags, *module, *passes);
     status = RunPasses(flags, *passes, *module, diagnostics);
   }
   Report(diagnostics, *source);

@@ -40,8 +40,9 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_flag("--print-after-all", flags.print_after_all, "Print the IR after every pass");
   app.add_flag("--time-passes", flags.time_passes, "Print how long each pass took");
 
-  CLI::Option* emit = AddValue(app, "--emit", "FORM", flags.emit, "Text, or a serialized module")
-                          ->check(CLI::IsMember({"text", "proto"}));
+  CLI::Option* emit =
+      AddValue(app, "--emit", "FORM", flags.emit, "IR, a serialized module, or a Graphviz picture")
+          ->check(CLI::IsMember({"text", "proto", "dot"}));
   CLI::Option* output = AddValue(app, "-o,--output", "FILE", flags.output,
                                  "The file to write; by default the standard output");
   app.add_flag("--print-facts", flags.print_facts, "Show what is known of each value");

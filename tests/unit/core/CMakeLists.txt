@@ -2,11 +2,13 @@
 kiln_test(core_test
   SOURCES
     docs_test.cc
+    dot_test.cc
     extent_test.cc
     forms_test.cc
     inout_test.cc
     interpreter_test.cc
     ownership_test.cc
+    pipeline_test.cc
     programs.cc
     random_text.cc
   DEPS kiln_core_passes kiln_core_wire

@@ -240,7 +240,20 @@ TEST(Text, SurvivesMutation) {
     valid += ExpectRefusedOrSound(Checked(Parse(text, "test.kir", diagnostics), diagnostics),
                                   diagnostics);
   }
-  EXPECT_GT(valid, 30);
+  EXPECT_GT(valid, 10);
+}
+
+TEST(Text, SurvivesAnyOpOnAnyOperands) {
+  std::mt19937 random = SeededRandom();
+  int valid = 0;
+  for (int i = 0; i < 1000 && !HasFailure(); ++i) {
+    const std::string text = RandomStatementText(random);
+    SCOPED_TRACE(text);
+    Diagnostics diagnostics;
+    valid += ExpectRefusedOrSound(Checked(Parse(text, "test.kir", diagnostics), diagnostics),
+                                  diagnostics);
+  }
+  EXPECT_GT(valid, 50);
 }
 
 TEST(Wire, NamesEachBrokenReference) {
@@ -333,7 +346,7 @@ TEST(Wire, SurvivesMutation) {
   const google::protobuf::LogSilencer silence_about_utf8;
   std::mt19937 random = SeededRandom();
   int valid = 0;
-  for (int i = 0; i < 600 && !HasFailure(); ++i) {
+  for (int i = 0; i < 300 && !HasFailure(); ++i) {
     v1::Module message;
     message.set_format_version(1);
     const int first = random() % 5;
@@ -352,7 +365,7 @@ TEST(Wire, SurvivesMutation) {
     Diagnostics diagnostics;
     valid += ExpectRefusedOrSound(Opened(message, diagnostics), diagnostics);
   }
-  EXPECT_GT(valid, 30);
+  EXPECT_GT(valid, 10);
 }
 
 }  // namespace

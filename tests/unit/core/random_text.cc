@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/ir/op.h"
 
 namespace kiln::core {
 namespace {
@@ -17,9 +18,24 @@ namespace {
 constexpr absl::string_view kVector = "f32[inf + 1]";
 constexpr absl::string_view kParameters = "%first: f32[inf + 1], %inf: i64, %ssi: i64, %loc: i64";
 
-class ProgramWriter {
+class Dice {
  public:
-  explicit ProgramWriter(std::mt19937& random) : random_(random) {}
+  explicit Dice(std::mt19937& random) : random_(random) {}
+
+ protected:
+  using Names = std::vector<std::string>;
+
+  size_t Below(size_t limit) { return random_() % limit; }
+  std::string Pick(const Names& choices) { return choices[Below(choices.size())]; }
+  void Shuffle(Names& names) { std::ranges::shuffle(names, random_); }
+
+ private:
+  std::mt19937& random_;
+};
+
+class ProgramWriter : Dice {
+ public:
+  using Dice::Dice;
 
   std::string Program() {
     std::string text;
@@ -34,11 +50,6 @@ class ProgramWriter {
   }
 
  private:
-  using Names = std::vector<std::string>;
-
-  size_t Below(size_t limit) { return random_() % limit; }
-  std::string Pick(const Names& choices) { return choices[Below(choices.size())]; }
-
   std::string Name(absl::string_view sigil) {
     std::string name = absl::StrCat(sigil, Pick({"0", "1", "007", "1e5", "_", ".", "x", "x.1",
                                                  "func", "cfg", "bb0", "return"}));
@@ -61,8 +72,8 @@ class ProgramWriter {
   }
 
   std::string Real() {
-    const uint64_t high = random_();
-    const auto any = std::bit_cast<double>(high << 32 | random_());
+    const uint64_t high = Below(1UL << 32);
+    const auto any = std::bit_cast<double>(high << 32 | Below(1UL << 32));
     return Pick({"-0.0", "5e-324", "1.7976931348623157e308", "-inf", "nan", "0.1", ".5", "1E+22",
                  "-9223372036854775808", "18446744073709551615", "18446744073709551616",
                  absl::StrFormat("%.17g", std::isnan(any) ? 0 : any)});
@@ -143,7 +154,7 @@ class ProgramWriter {
                           values[0], ", ", edge, ")", Place(), "\n}");
     }
     Names lines = Statements(values, depth);
-    if (kind == 2) std::ranges::shuffle(lines, random_);
+    if (kind == 2) Shuffle(lines);
     std::string text = absl::StrJoin(lines, "");
     if (kind != 1)
       return absl::StrCat(kind == 2 ? " digraph" : "", " {\n", text, Exit(exit, values), "}");
@@ -159,13 +170,100 @@ class ProgramWriter {
                         values.back(), "), ", made[1], "\n}");
   }
 
-  std::mt19937& random_;
   std::set<std::string> names_;
   Names functions_;
+};
+
+class StatementWriter : Dice {
+ public:
+  using Dice::Dice;
+
+  std::string Function() {
+    // Terminators stand in bodies; and of the ops that share one type rule, a few will do.
+    Op op = Op::kReturn;
+    while (Has(op, kTerminator) || (Has(op, kElementwise) && Below(8) != 0)) {
+      op = *ParseOp(OpNames()[Below(OpNames().size())]);
+    }
+    const OpInfo& info = Info(op);
+    std::string text = "func @f(%x: f32[n], inout %y: f32[4]) -> f32[4] {\n";
+    std::string inside = op == Op::kCall ? "@f, " : "";
+    for (size_t i = 0, count = Count(info.operands); i < count; ++i) {
+      const bool is_index = info.IsIndex(i) && Below(8) != 0;
+      const std::string type = is_index ? "i64" + (Below(3) != 0 ? "" : SomeShape()) : SomeType();
+      absl::StrAppend(&text, "%", i, " = constant(value=1) : ", type, "\n");
+      absl::StrAppend(&inside, Below(8) != 0 ? absl::StrCat("%", i) : Pick({"1", "%x", "%y"}),
+                      ", ");
+    }
+    for (const AttributeSpec& spec : info.attributes) {
+      if (spec.required || Below(2) != 0)
+        absl::StrAppend(&inside, spec.name, "=", ValueFor(spec), ", ");
+    }
+    const size_t results = Count(info.results);
+    int next = 0;
+    absl::StrAppend(&text, List(results, [&] { return absl::StrCat("%r", next++); }),
+                    results != 0 ? " = " : "", Name(op), "(", inside, ")");
+    if (results != 0 && (Has(op, kNeedsType) || Below(3) == 0)) {
+      absl::StrAppend(&text, " : ", List(results, [&] { return SomeType(); }));
+    }
+    for (size_t count = Count(info.bodies); count > 0; --count) text += SomeBody();
+    return text + "\nreturn %y }";
+  }
+
+ private:
+  size_t Count(Arity arity) {
+    return arity.least + Below(std::min<size_t>(arity.most - arity.least, 2) + 1);
+  }
+
+  static std::string List(size_t count, absl::FunctionRef<std::string()> item) {
+    Names items(count);
+    std::ranges::generate(items, item);
+    return absl::StrJoin(items, ", ");
+  }
+
+  std::string SomeShape() {
+    const auto extent = [&] { return Pick({"?", "?", "?", "4", "4", "2", "1", "0", "n"}); };
+    return "[" + List(Below(4) != 0 ? rank_ : Below(4), extent) + "]";
+  }
+
+  std::string SomeType() { return (Below(8) != 0 ? "f32" : Pick({"bool", "i64"})) + SomeShape(); }
+
+  std::string ValueFor(const AttributeSpec& spec) {
+    const auto number = [&] {
+      return Pick({"0", "0", "0", "1", "1", "2", "2", "-1", "9223372036854775807"});
+    };
+    switch (spec.kind) {
+      case AttributeKind::kInteger:
+      case AttributeKind::kExtent:
+        return number();
+      case AttributeKind::kDtype:
+        return Pick({"bool", "i32", "f64"});
+      case AttributeKind::kWord:
+        return std::string(spec.choices[Below(spec.choices.size())]);
+      default:
+        return "[" + List(Below(2) != 0 ? rank_ : Below(3), number) + "]";
+    }
+  }
+
+  std::string SomeBody() {
+    int next = 0;
+    const std::string arguments = List(1 + Below(2), [&] {
+      return absl::StrCat("%a", next++, ": ", Pick({"f32", "i64", SomeType()}));
+    });
+    return absl::StrCat(
+        " (", arguments, ") ",
+        Pick({"{ yield %a0 }", "{ yield }", "{ return %y }", "{}", "digraph { yield %a0 }",
+              "{ %c = constant(value=true) : bool  condition %c, %a0 }",
+              "{ %b = store(%a0, 0)  yield %b }", "ungraph(policy=contract) { node(%a0) }",
+              "ungraph(policy=contract) { %e = edge(open=0)  node(%a0, %e) }"}));
+  }
+
+  size_t rank_ = Below(3);
 };
 
 }  // namespace
 
 std::string RandomProgramText(std::mt19937& random) { return ProgramWriter(random).Program(); }
+
+std::string RandomStatementText(std::mt19937& random) { return StatementWriter(random).Function(); }
 
 }  // namespace kiln::core

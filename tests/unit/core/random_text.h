@@ -10,6 +10,10 @@ namespace kiln::core {
 // locations, extents and literals. It is not meant to be run.
 std::string RandomProgramText(std::mt19937& random);
 
+// A function around one statement that parses, and has about the parts that its op needs. Their
+// types and values are random, so most are wrong.
+std::string RandomStatementText(std::mt19937& random);
+
 }  // namespace kiln::core
 
 #endif  // KILN_TESTS_UNIT_CORE_RANDOM_TEXT_H_

@@ -217,22 +217,22 @@ void Typing::RequireDivisors(const Extent& extent) {
 void Typing::Reconcile(size_t result) {
   Type& inferred = results_[result];
   inferred.ssi = false;
+  if (Type stated = declared(result); stated.is_set() && !failed_) {
+    if (stated.dtype != inferred.dtype || !Same(stated.shape, inferred.shape)) {
+      Fail(stated.dtype != inferred.dtype ? Code::kTypeMismatch : Code::kShapeMismatch,
+           "%s is declared as %s, but %s gives %s", fusion_.Describe(expr_.results[result]),
+           stated.ToString(), name(), inferred.ToString());
+      return;
+    }
+    FillUnknown(stated.shape, inferred.shape);
+    inferred = std::move(stated);
+  }
   if (inferred.rank() > kMaxRank) {
     Fail(Code::kLimitExceeded, "the result has %d axes; the limit is %d", inferred.rank(),
          kMaxRank);
-  } else if (inferred.element_count().is_invalid()) {
+  } else if ((inferred.element_count() * ByteSize(inferred.dtype)).is_invalid()) {
     Fail(Code::kBadExtent, "the result of %s is too large to describe", name());
   }
-  Type stated = declared(result);
-  if (!stated.is_set() || failed_) return;
-  if (stated.dtype != inferred.dtype || !Same(stated.shape, inferred.shape)) {
-    Fail(stated.dtype != inferred.dtype ? Code::kTypeMismatch : Code::kShapeMismatch,
-         "%s is declared as %s, but %s gives %s", fusion_.Describe(expr_.results[result]),
-         stated.ToString(), name(), inferred.ToString());
-    return;
-  }
-  FillUnknown(stated.shape, inferred.shape);
-  inferred = std::move(stated);
 }
 
 std::string Typing::Describe(ValueId value) const {

@@ -4,6 +4,7 @@
 
 #include "core/ir/forwarding.h"
 #include "core/ir/walk.h"
+#include "core/support/union_find.h"
 
 namespace kiln::core {
 namespace {
@@ -64,15 +65,19 @@ bool Overwrites(const Module& module, const Expr& expr, size_t position) {
 Buffers::Buffers(const Module& module) : module_(module) {
   // One round settles all but recursive functions, whose summaries grow until they stop changing.
   const std::vector<Fusion*> order = module.CalleesFirst();
-  absl::flat_hash_set<const Fusion*> done;
+  size_t size = 0;
+  for (const Fusion* function : order) {
+    for (const ValueId value : function->All<Value>())
+      size = std::max<size_t>(size, value.index() + 1);
+  }
+  entries_.resize(size);
   bool recursive = false;
   for (const Fusion* function : order) {
     for (const ExprId id : function->All<Expr>()) {
       const Fusion* callee = MatchingCallee(module, (*function)[id]);
-      recursive |= callee && !done.contains(callee);
+      recursive |= callee && !summaries_.contains(callee);
     }
     Summarize(*function);
-    done.insert(function);
   }
   for (size_t round = 0; recursive && round <= order.size() + 8; ++round) {
     recursive = false;
@@ -82,20 +87,25 @@ Buffers::Buffers(const Module& module) : module_(module) {
   for (auto function = order.rbegin(); function != order.rend(); ++function) Classify(**function);
 }
 
-ValueSpan Buffers::SourcesOf(ValueId receiver) const {
-  const auto found = sources_.find(receiver);
-  return found == sources_.end() ? ValueSpan() : ValueSpan(found->second);
+const Buffers::Entry& Buffers::EntryOf(ValueId value) const {
+  static const Entry kEmpty;
+  return value.index() < entries_.size() ? entries_[value.index()] : kEmpty;
+}
+
+ValueId Buffers::ClassOf(ValueId value) const {
+  const ValueId representative = EntryOf(value).representative;
+  return representative ? representative : value;
 }
 
 void Buffers::FindSources(const Fusion& function) {
   if (summaries_.contains(&function)) {
-    for (const ValueId value : function.All<Value>()) sources_.erase(value);
+    for (const ValueId value : function.All<Value>()) Edit(value).sources.clear();
   }
   for (const ExprId id : function.All<Expr>()) {
     const Expr& expr = function[id];
     ForEachForward(function, id, [&](size_t operand, ValueId receiver) {
       if (!function[expr.operands[operand]].literal) {
-        sources_[receiver].push_back(expr.operands[operand]);
+        Edit(receiver).sources.push_back(expr.operands[operand]);
       }
     });
     const auto summary = summaries_.find(MatchingCallee(module_, expr));
@@ -104,17 +114,12 @@ void Buffers::FindSources(const Fusion& function) {
       const Returned& returned = summary->second[i];
       for (const size_t parameter : returned.parameters) {
         if (function[expr.operands[parameter]].literal) continue;
-        sources_[expr.results[i]].push_back(expr.operands[parameter]);
+        Edit(expr.results[i]).sources.push_back(expr.operands[parameter]);
       }
       for (const size_t twin : returned.results)
-        sources_[expr.results[i]].push_back(expr.results[twin]);
+        Edit(expr.results[i]).sources.push_back(expr.results[twin]);
     }
   }
-}
-
-int Buffers::VersionOf(ValueId value) const {
-  const auto found = versions_.find(value);
-  return found == versions_.end() ? kNoVersion : found->second;
 }
 
 int Buffers::Meet(int a, int b) {
@@ -132,12 +137,12 @@ void Buffers::FindVersions(const Fusion& function) {
   const std::vector<Parameter>& parameters = function.signature().parameters;
   if (std::ranges::none_of(parameters, &Parameter::writable)) return;
 
-  absl::flat_hash_map<ValueId, std::vector<ValueId>> next_versions;
+  absl::flat_hash_map<ValueId, Values> next_versions;
   std::vector<ValueId> lowered;
   const auto start = [&](ValueId value, ValueSpan earlier, int version) {
     if (!earlier.empty() || !function.type(value).is_set()) version = kAnyVersion;
     for (const ValueId source : earlier) next_versions[source].push_back(value);
-    versions_[value] = version;
+    Edit(value).version = version;
     if (version != kAnyVersion) lowered.push_back(value);
   };
   for (const BlockId block : function.All<Block>()) {
@@ -173,9 +178,11 @@ void Buffers::FindVersions(const Fusion& function) {
   while (!lowered.empty()) {
     const ValueId source = lowered.back();
     lowered.pop_back();
-    const int given = versions_[source];
-    for (const ValueId value : next_versions[source]) {
-      int& version = versions_[value];
+    const int given = VersionOf(source);
+    const auto next = next_versions.find(source);
+    if (next == next_versions.end()) continue;
+    for (const ValueId value : next->second) {
+      int& version = Edit(value).version;
       const int met = Meet(version, given);
       if (std::exchange(version, met) != met) lowered.push_back(value);
     }
@@ -251,18 +258,21 @@ bool Buffers::Summarize(const Fusion& function) {
 }
 
 void Buffers::Classify(const Fusion& function) {
-  for (const ValueId value : function.All<Value>()) {
-    for (const ValueId source : SourcesOf(value)) classes_.Join(value, source);
+  const std::vector<ValueId> values = function.All<Value>();
+  UnionFind<ValueId> classes;
+  for (const ValueId value : values) {
+    for (const ValueId source : SourcesOf(value)) classes.Join(value, source);
   }
-  const auto mark = [&](ValueId value) { written_classes_.insert(ClassOf(value)); };
+  for (const ValueId value : values) Edit(value).representative = classes.Find(value);
+  const auto mark = [&](ValueId value) { Edit(ClassOf(value)).class_is_written = true; };
   const std::vector<ExprId> exprs = function.All<Expr>();
   for (const ExprId id : exprs) {
     for (const size_t operand : ConsumedOperands(module_, function[id])) {
       mark(function[id].operands[operand]);
     }
   }
-  for (const ValueId value : function.All<Value>()) {
-    if (VersionOf(value) >= 0 || written_for_callers_.contains(value)) mark(value);
+  for (const ValueId value : values) {
+    if (VersionOf(value) >= 0 || EntryOf(value).written_for_callers) mark(value);
   }
   for (const ExprId id : exprs) {
     const Expr& call = function[id];
@@ -271,14 +281,14 @@ void Buffers::Classify(const Fusion& function) {
       if (!IsWritten(call.results[i]) || !results_written_.emplace(callee, i).second) continue;
       for (const Expr* leaving : returns_.at(callee)) {
         // A callee in a cycle may have been classified already.
-        written_for_callers_.insert(leaving->operands[i]);
+        Edit(leaving->operands[i]).written_for_callers = true;
         mark(leaving->operands[i]);
       }
     }
   }
 }
 
-bool Buffers::IsWritten(ValueId value) const { return written_classes_.contains(ClassOf(value)); }
+bool Buffers::IsWritten(ValueId value) const { return EntryOf(ClassOf(value)).class_is_written; }
 
 std::vector<ExprId> Buffers::ExecutionOrder(const Fusion& function, BlockId block) const {
   if (!IsGraph(function[function[block].body].kind)) return function.Exprs(block);

@@ -7,7 +7,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "core/ir/module.h"
-#include "core/support/union_find.h"
 
 namespace kiln::core {
 
@@ -36,14 +35,14 @@ class Buffers {
   bool IsWritten(ValueId value) const;
 
   // Equal for two values that may be one buffer at one time. A consumer's result is a new value.
-  ValueId ClassOf(ValueId value) const { return classes_.Find(value); }
+  ValueId ClassOf(ValueId value) const;
 
   const std::vector<Returned>& ResultsOf(const Fusion& function) const {
     return summaries_.at(&function);
   }
 
   // The values that control flow or a call hands on to `receiver`.
-  ValueSpan SourcesOf(ValueId receiver) const;
+  ValueSpan SourcesOf(ValueId receiver) const { return EntryOf(receiver).sources; }
 
   // Whether `value` is, on every path, a version of the writable parameter at this position.
   bool IsVersionOf(ValueId value, size_t parameter) const;
@@ -57,6 +56,18 @@ class Buffers {
   static constexpr int kAnyVersion = -1;  // Not known yet, or hidden by an error.
   static constexpr int kNoVersion = -2;
 
+  struct Entry {
+    Values sources;
+    int version = kNoVersion;
+    ValueId representative;         // Of its class.
+    bool class_is_written = false;  // Set on the representative.
+    bool written_for_callers = false;
+  };
+
+  // A value that was made later has an empty entry.
+  const Entry& EntryOf(ValueId value) const;
+  Entry& Edit(ValueId value) { return entries_[value.index()]; }
+
   static int Meet(int a, int b);
 
   bool Summarize(const Fusion& function);
@@ -64,18 +75,14 @@ class Buffers {
                      const std::vector<const Expr*>& returns, std::vector<Returned>& results) const;
   void FindSources(const Fusion& function);
   void FindVersions(const Fusion& function);
-  int VersionOf(ValueId value) const;
+  int VersionOf(ValueId value) const { return EntryOf(value).version; }
   void Classify(const Fusion& function);
 
   const Module& module_;
   absl::flat_hash_map<const Fusion*, std::vector<Returned>> summaries_;
   absl::flat_hash_map<const Fusion*, std::vector<const Expr*>> returns_;  // Only while it is built.
   absl::flat_hash_set<std::pair<const Fusion*, size_t>> results_written_;  // By some caller.
-  absl::flat_hash_map<ValueId, std::vector<ValueId>> sources_;
-  absl::flat_hash_map<ValueId, int> versions_;
-  UnionFind<ValueId> classes_;
-  absl::flat_hash_set<ValueId> written_classes_;
-  absl::flat_hash_set<ValueId> written_for_callers_;
+  std::vector<Entry> entries_;                                             // By the value's index.
 };
 
 }  // namespace kiln::core

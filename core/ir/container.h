@@ -4,13 +4,19 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <tuple>
 #include <vector>
 
 #include "core/ir/statements.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 namespace kiln::core {
 
@@ -44,60 +50,74 @@ class IrContainer {
     Store& operator=(const Store&) = delete;
 
     Id<T> Add(Owner owner, T statement) {
-      auto stored = std::make_unique<T>(std::move(statement));
       const std::lock_guard lock(mutex_);
-      const uint32_t index = size_.load(std::memory_order_relaxed);
-      const auto [chunk, offset] = Locate(index);
-      if (offset == 0) chunks_.at(chunk) = std::make_unique<Slot[]>(kFirstChunk << chunk);
-      chunks_[chunk][offset].statement = std::move(stored);
-      chunks_[chunk][offset].owner.store(owner, std::memory_order_relaxed);
-      size_.store(index + 1, std::memory_order_release);
-      return Id<T>(index);
+      const Id<T> id(size_.load(std::memory_order_relaxed));
+      if (const auto [chunk, offset] = Locate(id); offset == 0) {
+        chunks_.at(chunk) = {std::make_unique<std::atomic<Owner>[]>(kFirstChunk << chunk),
+                             std::make_unique_for_overwrite<Room[]>(kFirstChunk << chunk)};
+      }
+      new (RoomOf(id)) T(std::move(statement));
+      OwnerOf(id).store(owner, std::memory_order_relaxed);
+      size_.store(id.index() + 1, std::memory_order_release);
+      return id;
     }
 
     // Null unless `owner` owns it. Another owner's statement is never touched.
     T* Find(Owner owner, Id<T> id) const {
-      if (id.index() >= size_.load(std::memory_order_acquire)) return nullptr;
-      const Slot& slot = At(id.index());
-      return slot.owner.load(std::memory_order_relaxed) == owner ? slot.statement.get() : nullptr;
+      const bool is_owned = id.index() < size_.load(std::memory_order_acquire) &&
+                            OwnerOf(id).load(std::memory_order_relaxed) == owner;
+      return is_owned ? StatementOf(id) : nullptr;
     }
 
+    // Each Fusion frees all its statements before it lets go of the container.
     void Free(Id<T> id) {
-      Slot& slot = At(id.index());
-      slot.owner.store(kNobody, std::memory_order_relaxed);
-      slot.statement.reset();
+      OwnerOf(id).store(kNobody, std::memory_order_relaxed);
+      std::destroy_at(StatementOf(id));
+#ifdef __SANITIZE_ADDRESS__
+      __asan_poison_memory_region(RoomOf(id), sizeof(Room));
+#endif
     }
 
     std::vector<Id<T>> Live() const {
       std::vector<Id<T>> live;
       for (uint32_t i = 0, size = size_.load(std::memory_order_acquire); i < size; ++i) {
-        if (At(i).owner.load(std::memory_order_relaxed) != kNobody) live.emplace_back(i);
+        if (OwnerOf(Id<T>(i)).load(std::memory_order_relaxed) != kNobody) live.emplace_back(i);
       }
       return live;
     }
 
    private:
-    struct Slot {
-      std::atomic<Owner> owner = kNobody;
-      std::unique_ptr<T> statement;
+    struct alignas(T) Room {
+      std::byte bytes[sizeof(T)];
+    };
+
+    // Statements lie side by side, so a walk through a large program reads memory in order.
+    struct Chunk {
+      std::unique_ptr<std::atomic<Owner>[]> owners;
+      std::unique_ptr<Room[]> rooms;
     };
 
     // Each chunk is twice the size of the one before.
     static constexpr size_t kFirstChunk = 64;
 
-    static std::pair<size_t, size_t> Locate(size_t index) {
-      const size_t chunk = std::bit_width(index / kFirstChunk + 1) - 1;
-      return {chunk, index + kFirstChunk - (kFirstChunk << chunk)};
+    static std::pair<size_t, size_t> Locate(Id<T> id) {
+      const size_t chunk = std::bit_width(id.index() / kFirstChunk + 1) - 1;
+      return {chunk, id.index() + kFirstChunk - (kFirstChunk << chunk)};
     }
 
-    Slot& At(size_t index) const {
-      const auto [chunk, offset] = Locate(index);
-      return chunks_[chunk][offset];
+    std::atomic<Owner>& OwnerOf(Id<T> id) const {
+      const auto [chunk, offset] = Locate(id);
+      return chunks_[chunk].owners[offset];
     }
+    Room* RoomOf(Id<T> id) const {
+      const auto [chunk, offset] = Locate(id);
+      return &chunks_[chunk].rooms[offset];
+    }
+    T* StatementOf(Id<T> id) const { return std::launder(reinterpret_cast<T*>(RoomOf(id))); }
 
     std::mutex mutex_;
     std::atomic<uint32_t> size_ = 0;
-    std::array<std::unique_ptr<Slot[]>, 25> chunks_;
+    std::array<Chunk, 25> chunks_;
   };
 
   template <typename T>

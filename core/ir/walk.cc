@@ -181,6 +181,7 @@ std::vector<BlockId> ReversePostOrder(const Fusion& fusion, BodyId body) {
   if (fusion[body].blocks.size() == 1) return {entry};
   std::vector<BlockId> order;
   absl::flat_hash_set<BlockId> seen = {entry};
+  seen.reserve(fusion[body].blocks.size());
   std::vector<std::pair<BlockId, size_t>> path = {{entry, 0}};
   while (!path.empty()) {
     auto& [block, taken] = path.back();

@@ -24,7 +24,7 @@ class BufferFlowBuilder {
 
  private:
   using Step = BufferFlow::Step;
-  using Nodes = std::vector<size_t>;
+  using Nodes = absl::InlinedVector<size_t, 2>;
 
   bool IsTracked(ValueId value) const {
     return buffers_.IsWritten(value) && !function_[value].literal && function_.type(value).is_set();
@@ -84,8 +84,10 @@ class BufferFlowBuilder {
     Nodes exits;
     absl::flat_hash_map<BlockId, Nodes> arriving = {{body.entry(), {predecessor}}};
     absl::flat_hash_map<BlockId, size_t> starts;
+    starts.reserve(body.blocks.size());
     for (const BlockId block : ReversePostOrder(function_, id)) {
       size_t node = starts[block] = AddNode(arriving[block]);
+      arriving.erase(block);
       for (const ExprId at : buffers_.ExecutionOrder(function_, block)) {
         const Expr& expr = function_[at];
         if (!expr.successors.empty()) {

@@ -1,7 +1,7 @@
 #include <optional>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "core/ir/dominance.h"
 #include "core/ir/walk.h"
@@ -25,6 +25,19 @@ class DominanceChecker {
     std::optional<Dominance> dominance = {};
   };
 
+  void Pass(ValueSpan values) {
+    for (const ValueId value : values) {
+      const size_t number = function_[value].number;
+      if (number >= passed_.size()) passed_.resize(2 * number + 64);
+      passed_[number] = true;
+    }
+  }
+
+  bool IsPassed(ValueId value) const {
+    const size_t number = function_[value].number;
+    return number < passed_.size() && passed_[number];
+  }
+
   void CheckBody(BodyId id, const Scope* outer) {
     const Body& body = function_[id];
     Scope scope{IsGraph(body.kind) || !outer ? id : outer->graph};
@@ -32,12 +45,12 @@ class DominanceChecker {
     scopes_[id] = &scope;
     for (const BlockId block : body.blocks) {
       scope.block = block;
-      passed_.insert(function_[block].arguments.begin(), function_[block].arguments.end());
+      Pass(function_[block].arguments);
       for (ExprId at = function_[block].first; at; at = function_[at].next) {
         const Expr& expr = function_[at];
         for (size_t i = 0; i < expr.operands.size(); ++i) CheckOperand(expr, i, scope);
         for (const BodyId owned : expr.bodies) CheckBody(owned, &scope);
-        passed_.insert(expr.results.begin(), expr.results.end());
+        Pass(expr.results);
       }
     }
     scopes_.erase(id);
@@ -70,7 +83,7 @@ class DominanceChecker {
     // A graph has no order; its cycles are reported with its form.
     if (IsGraph(function_[found->first].kind)) return;
     if (home == defining.block) {
-      if (passed_.contains(value)) return;
+      if (IsPassed(value)) return;
       return fail(Code::kNotDominated, "is used before it is defined", "it is defined here");
     }
     if (!Reaches(value, home, defining)) {
@@ -83,7 +96,7 @@ class DominanceChecker {
     const Dominance& dominance = *scope.dominance;
     // No path leads to an unreachable block, but its types must still be inferred in some order.
     if (!dominance.IsReachable(scope.block)) {
-      return dominance.IsReachable(home) || passed_.contains(value);
+      return dominance.IsReachable(home) || IsPassed(value);
     }
     return dominance.IsReachable(home) && dominance.Dominates(home, scope.block);
   }
@@ -91,7 +104,7 @@ class DominanceChecker {
   const Fusion& function_;
   Diagnostics& diagnostics_;
   absl::flat_hash_map<BodyId, const Scope*> scopes_;
-  absl::flat_hash_set<ValueId> passed_;  // Defined earlier in the text.
+  std::vector<bool> passed_;  // By a value's number: whether it is defined earlier in the text.
 };
 
 }  // namespace

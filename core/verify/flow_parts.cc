@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kClassesPerPart = 16;
 
 using NodeList = std::vector<size_t>;
+using Frontier = absl::InlinedVector<size_t, 2>;
 // The steps of one part, by node.
 using PartSteps = std::map<size_t, std::vector<BufferFlow::Step>>;
 
@@ -60,8 +61,8 @@ class DominatorTree {
 
   // Each node's dominance frontier. Empty if those are out of proportion to the graph, as they are
   // when thousands of loops in a CFG share their first blocks.
-  std::optional<std::vector<NodeList>> Frontiers() const {
-    std::vector<NodeList> frontiers(parent_.size());
+  std::optional<std::vector<Frontier>> Frontiers() const {
+    std::vector<Frontier> frontiers(parent_.size());
     size_t room = 32 * parent_.size();
     for (size_t join = 1; join < parent_.size(); ++join) {
       for (size_t node : predecessors_[join]) {
@@ -75,7 +76,7 @@ class DominatorTree {
     return frontiers;
   }
 
-  BufferFlow Part(PartSteps steps, const std::vector<NodeList>& frontiers) const {
+  BufferFlow Part(PartSteps steps, const std::vector<Frontier>& frontiers) const {
     steps.try_emplace(0);
     NodeList pending;
     for (const auto& entry : steps) pending.push_back(entry.first);
@@ -138,31 +139,46 @@ class DominatorTree {
   NodeList size_;
 };
 
-std::vector<PartSteps> DealSteps(const BufferFlow& flow, const NodeList& order,
-                                 const Buffers& buffers) {
-  std::vector<PartSteps> parts;
-  std::vector<const BufferFlow::Step*> latest;  // What each part's last step is a share of.
+// One operand of a step or, counting on past those, one definition.
+struct Share {
+  const BufferFlow::Step* step;
+  uint32_t node;
+  uint32_t item;
+};
+
+std::vector<std::vector<Share>> DealShares(const BufferFlow& flow, const NodeList& order,
+                                           const Buffers& buffers) {
+  std::vector<std::vector<Share>> parts;
   absl::flat_hash_map<ValueId, size_t> classes;
-  for (size_t node = 0; node < order.size(); ++node) {
+  for (uint32_t node = 0; node < order.size(); ++node) {
     for (const BufferFlow::Step& step : flow.nodes[order[node]].steps) {
-      const auto share_of = [&](ValueId value) -> BufferFlow::Step& {
-        const size_t part =
-            classes.try_emplace(buffers.ClassOf(value), classes.size()).first->second /
-            kClassesPerPart;
-        if (part == parts.size()) {
-          parts.emplace_back();
-          latest.emplace_back();
-        }
-        std::vector<BufferFlow::Step>& steps = parts[part][node];
-        if (std::exchange(latest[part], &step) != &step) steps.push_back({step.expr});
-        return steps.back();
+      uint32_t item = 0;
+      const auto deal = [&](ValueId value) {
+        const size_t number =
+            classes.try_emplace(buffers.ClassOf(value), classes.size()).first->second;
+        if (number / kClassesPerPart == parts.size()) parts.emplace_back();
+        parts[number / kClassesPerPart].push_back({&step, node, item++});
       };
-      for (const auto& operand : step.operands) share_of(operand.value).operands.push_back(operand);
-      for (const auto& defined : step.definitions)
-        share_of(defined.value).definitions.push_back(defined);
+      for (const BufferFlow::Operand& operand : step.operands) deal(operand.value);
+      for (const BufferFlow::Definition& definition : step.definitions) deal(definition.value);
     }
   }
   return parts;
+}
+
+PartSteps StepsOf(const std::vector<Share>& shares) {
+  PartSteps part;
+  const BufferFlow::Step* previous = nullptr;
+  for (const auto& [step, node, item] : shares) {
+    std::vector<BufferFlow::Step>& steps = part.try_emplace(part.end(), node)->second;
+    if (std::exchange(previous, step) != step) steps.push_back({step->expr});
+    if (item < step->operands.size()) {
+      steps.back().operands.push_back(step->operands[item]);
+    } else {
+      steps.back().definitions.push_back(step->definitions[item - step->operands.size()]);
+    }
+  }
+  return part;
 }
 
 }  // namespace
@@ -171,10 +187,10 @@ void ForEachPart(const BufferFlow& flow, const Buffers& buffers,
                  absl::FunctionRef<void(const BufferFlow&)> visit) {
   const NodeList order = ReachedNodes(flow);
   const DominatorTree tree(flow, order);
-  const std::optional<std::vector<NodeList>> frontiers = tree.Frontiers();
+  const std::optional<std::vector<Frontier>> frontiers = tree.Frontiers();
   if (!frontiers) return visit(flow);
-  for (PartSteps& steps : DealSteps(flow, order, buffers)) {
-    visit(tree.Part(std::move(steps), *frontiers));
+  for (const std::vector<Share>& shares : DealShares(flow, order, buffers)) {
+    visit(tree.Part(StepsOf(shares), *frontiers));
   }
 }
 

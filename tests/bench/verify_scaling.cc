@@ -4,6 +4,7 @@
 // It fails if ten times the statements take 15 times as long.
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <ctime>
 #include <optional>
@@ -106,36 +107,49 @@ constexpr ProgramShape kShapes[] = {
     {"calls", CallsOfOneFunction},   {"functions", Functions},
 };
 
-// The least CPU time of several runs, each on a module that was just parsed.
-std::optional<double> MillisToVerify(const std::string& text) {
-  constexpr int kRuns = 7;
-  std::optional<double> least;
-  for (int run = 0; run < kRuns; ++run) {
+// The mean CPU time of some runs, each on a module that was just parsed.
+double MillisToVerify(const std::string& text, int runs) {
+  std::clock_t total = 0;
+  for (int run = 0; run < runs; ++run) {
     core::Diagnostics diagnostics;
     std::optional<core::Module> module = core::Parse(text, "generated.kir", diagnostics);
     const std::clock_t start = std::clock();
     if (!module || !core::CheckProgram(*module, diagnostics)) {
-      absl::FPrintF(stderr, "%s\n", ToString(diagnostics.Sorted().front()));
-      return std::nullopt;
+      core::InvariantBroken(ToString(diagnostics.Sorted().front()), __FILE__, __LINE__);
     }
-    const double millis = 1000.0 * (std::clock() - start) / CLOCKS_PER_SEC;
-    least = std::min(millis, least.value_or(millis));
+    total += std::clock() - start;
   }
-  return least;
+  return 1000.0 * total / CLOCKS_PER_SEC / runs;
+}
+
+struct Round {
+  double small;
+  double large;
+
+  double ratio() const { return large / small; }
+};
+
+// Both sizes get the same amount of work, side by side, so other load on the machine hits both.
+Round MedianRound(const ProgramShape& shape) {
+  const std::string small = shape.write(10'000);
+  const std::string large = shape.write(100'000);
+  std::array<Round, 5> rounds;
+  for (Round& round : rounds) round = {MillisToVerify(small, 10), MillisToVerify(large, 1)};
+  std::ranges::sort(rounds, {}, &Round::ratio);
+  return rounds[rounds.size() / 2];
 }
 
 int Main(std::span<char*> chosen) {
   constexpr double kMostRatio = 15;
   bool scales = true;
   absl::PrintF("%-18s %12s %12s %7s\n", "verify", "10,000 (ms)", "100,000 (ms)", "ratio");
-  for (const auto& [name, write] : kShapes) {
-    if (!chosen.empty() && std::count(chosen.begin(), chosen.end(), name) == 0) continue;
-    const std::optional<double> small = MillisToVerify(write(10'000));
-    const std::optional<double> large = MillisToVerify(write(100'000));
-    if (!small || !large) return 1;
-    absl::PrintF("%-18s %12.1f %12.1f %7.1f\n", name, *small, *large, *large / *small);
+  for (const ProgramShape& shape : kShapes) {
+    if (!chosen.empty() && std::count(chosen.begin(), chosen.end(), shape.name) == 0) continue;
+    const Round round = MedianRound(shape);
+    absl::PrintF("%-18s %12.1f %12.1f %7.1f\n", shape.name, round.small, round.large,
+                 round.ratio());
     std::fflush(stdout);
-    scales &= *large < kMostRatio * *small;
+    scales &= round.ratio() < kMostRatio;
   }
   return scales ? 0 : 1;
 }

@@ -1,6 +1,7 @@
 kiln_program(kiln-fuzz
   SOURCES
     cfg.cc
+    check_kernels.cc
     check_passes.cc
     control.cc
     difference.cc
@@ -11,10 +12,10 @@ kiln_program(kiln-fuzz
     writer.cc
     writer_values.cc
     "${PROJECT_SOURCE_DIR}/core/opt/host_tensors.cc"
-  DEPS kiln_core_passes kiln_io CLI11::CLI11)
+  DEPS kiln_core kiln_core_passes kiln_io kiln_runtime kiln_sim CLI11::CLI11)
 set_target_properties(kiln-fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 # The time goes to the compiler and the simulator, not to the generator.
 target_compile_options(kiln-fuzz PRIVATE -O0)
 
-add_test(NAME fuzz_test COMMAND kiln-fuzz --count 300)
+add_test(NAME fuzz_test COMMAND kiln-fuzz --count 300 --assemble-every 10)
 set_tests_properties(fuzz_test PROPERTIES TIMEOUT 600)

@@ -110,7 +110,7 @@ absl::Status FirstError(absl::string_view stage, const Diagnostics& diagnostics)
 
 }  // namespace
 
-absl::StatusOr<std::vector<Outcome>> CheckPasses(const Case& made) {
+absl::StatusOr<std::vector<Outcome>> InterpretCase(const Case& made, bool after_each_pass) {
   Diagnostics diagnostics;
   std::optional<Module> module = Parse(made.text, "fuzz.kir", diagnostics);
   if (!module || !CheckProgram(*module, diagnostics))
@@ -124,6 +124,7 @@ absl::StatusOr<std::vector<Outcome>> CheckPasses(const Case& made) {
     return entry == facts.end() ? std::nullopt : std::optional(entry->second);
   };
   KILN_ASSIGN_OR_RETURN(std::vector<Outcome> wanted, RunCalls(made, *module, analyzed));
+  if (!after_each_pass) return wanted;
 
   PassPipeline pipeline(kStructural);
   pipeline.AddInstrument(std::make_unique<DifferentialInstrument>(made, wanted));

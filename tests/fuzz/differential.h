@@ -18,9 +18,9 @@ using Outcome = absl::StatusOr<std::vector<Tensor>>;
 // Empty if `got` is as good as `wanted`. Two failures agree, and so do two NaNs.
 std::optional<std::string> Difference(const Case& made, const Outcome& got, const Outcome& wanted);
 
-// Interprets each call before the passes and after each, and checks every fact that the abstract
-// interpreter finds or a pass keeps. Returns the outcomes before the passes, or the first fault.
-absl::StatusOr<std::vector<Outcome>> CheckPasses(const Case& made);
+// Interprets each call, and checks every fact that the abstract interpreter finds or a pass keeps.
+// Returns the outcomes before the passes, or the first fault.
+absl::StatusOr<std::vector<Outcome>> InterpretCase(const Case& made, bool after_each_pass);
 
 struct DeviceCheck {
   std::string target;

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -27,14 +28,24 @@ struct Flags {
   uint64_t seed = 0;
   uint64_t count = 100;
   int size = 24;
+  std::string only;
+  std::vector<std::string> targets = {"sm_90", "sm_80", "sm_75"};
+  uint64_t assemble_every = 0;
   bool print = false;
   bool quiet = false;
   std::string keep;
 };
 
 // Returns how many of the calls give results.
-absl::StatusOr<int> Check(const Case& made) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<Outcome> wanted, CheckPasses(made));
+absl::StatusOr<int> Check(const Case& made, uint64_t seed, const Flags& flags) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<Outcome> wanted,
+                        InterpretCase(made, /*after_each_pass=*/flags.only != "kernels"));
+  if (flags.only != "passes") {
+    const DeviceCheck device{
+        .target = flags.targets[seed % flags.targets.size()],
+        .assemble = flags.assemble_every != 0 && seed % flags.assemble_every == 0};
+    KILN_RETURN_IF_ERROR(CheckKernels(made, wanted, device));
+  }
   return std::ranges::count_if(wanted, [](const Outcome& outcome) { return outcome.ok(); });
 }
 
@@ -46,7 +57,7 @@ std::optional<int> CheckApart(const Case& made, uint64_t seed, const Flags& flag
   const pid_t child = fork();
   if (child == 0) {
     alarm(kSecondsPerProgram);
-    const absl::StatusOr<int> ended = Check(made);
+    const absl::StatusOr<int> ended = Check(made, seed, flags);
     if (ended.ok()) _exit(kExitAgreed + *ended);
     const absl::string_view message = ended.status().message();
     absl::PrintF("seed %d: %s\n", seed,
@@ -113,6 +124,12 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   app.add_option("--seed", flags.seed, "Of the first program");
   app.add_option("--count", flags.count, "How many programs, with seeds that follow each other");
   app.add_option("--size", flags.size, "The most constructs in one")->check(CLI::Range(1, 1000));
+  app.add_option("--only", flags.only, "Check the passes or the kernels alone")
+      ->check(CLI::IsMember({"passes", "kernels"}));
+  app.add_option("--arch", flags.targets, "The targets, which the seeds take in turn")
+      ->delimiter(',');
+  app.add_option("--assemble-every", flags.assemble_every,
+                 "Also assemble the kernels of each seed that this divides");
   app.add_flag("--print", flags.print, "Print the programs, and check nothing");
   app.add_flag("--quiet", flags.quiet, "Print one line for a failure, and not its program");
   app.add_option("--keep", flags.keep, "A folder for each failing program and its inputs")

@@ -204,7 +204,9 @@ class HostPlanner {
   void WriteLaunch(ExprId call, const Kernel& kernel) {
     const LaunchRecipe& recipe = kernel.launch;
     v1::LaunchStep launch;
-    launch.set_kernel(kernels_.AddKernel(kernel));
+    const auto [position, is_new] = kernel_positions_.try_emplace(&kernel);
+    if (is_new) position->second = kernels_.AddKernel(kernel);
+    launch.set_kernel(position->second);
     *launch.add_grid() = writer_.InSetup([&] {
       Scalar blocks = writer_.Evaluate(recipe.blocks);
       for (const Fact& condition : recipe.conditions)
@@ -328,6 +330,7 @@ class HostPlanner {
   BufferPlan buffers_;
   bool has_status_ = false;
   std::vector<Scalar> regions_;  // Their addresses.
+  absl::flat_hash_map<const Kernel*, uint32_t> kernel_positions_;
   absl::flat_hash_map<BlockId, int> blocks_;
   absl::flat_hash_map<ValueId, Scalar> scalars_;  // A host value, or a buffer's address.
 };

@@ -8,7 +8,9 @@
 #include "core/fusion/outline.h"
 #include "core/fusion/placement.h"
 #include "core/fusion/prepare.h"
+#include "core/fusion/segment_keys.h"
 #include "core/fusion/segmenter.h"
+#include "core/fusion/vector_products.h"
 #include "core/ir/walk.h"
 
 namespace kiln::core {
@@ -32,6 +34,40 @@ std::string Summary(const Segment& segment, const Schedule& schedule) {
                          Plural(segment.exprs.size(), "statement"), schedule.summary);
 }
 
+// Outlines and schedules segments. Equal ones share a function, and so their kernels.
+class Outliner {
+ public:
+  Outliner(HostProgram& program, Schedulers& schedulers, Diagnostics& diagnostics)
+      : program_(program), schedulers_(schedulers), diagnostics_(diagnostics) {}
+
+  const Fusion& FunctionFor(const Segment& segment) {
+    std::optional<SegmentKeys::Key> key = keys_.Of(segment);
+    if (!key) return Add(segment);
+    const Fusion*& known = functions_[*std::move(key)];
+    if (!known) known = &Add(segment);
+    return *known;
+  }
+
+ private:
+  const Fusion& Add(const Segment& segment) {
+    const Fusion& parent = segment.fusion;
+    const Fusion& outlined = program_.module.Add(
+        Outline(segment, absl::StrCat(parent.name(), ".", program_.schedules.size())));
+    // Only a branch can bring an output and an input into one web of buffers.
+    const bool find_overlays = parent[parent.body()].blocks.size() > 1;
+    const Verdict verdict =
+        schedulers_.Lower(Segment::Of(outlined), find_overlays, program_.schedules[&outlined]);
+    if (!verdict) ReportRefusal(outlined, verdict, diagnostics_);
+    return outlined;
+  }
+
+  HostProgram& program_;
+  Schedulers& schedulers_;
+  Diagnostics& diagnostics_;
+  SegmentKeys keys_;
+  absl::flat_hash_map<SegmentKeys::Key, const Fusion*> functions_;
+};
+
 }  // namespace
 
 std::optional<HostProgram> Fuse(Fusion entry, const CodegenOptions& options, bool remarks,
@@ -43,6 +79,7 @@ std::optional<HostProgram> Fuse(Fusion entry, const CodegenOptions& options, boo
   program.obligations = TakeObligations(function);
   ReplaceDims(function);
   SplitWideConcats(function);
+  ExpandVectorProducts(function);
   {
     const Buffers buffers(program.module);
     program.on_host = PlaceScalars(function, buffers);
@@ -51,11 +88,12 @@ std::optional<HostProgram> Fuse(Fusion entry, const CodegenOptions& options, boo
 
   const Buffers buffers(program.module);
   const Tasks tasks(function, buffers, program.on_host);
-  const std::vector<BlockId> order = ReversePostOrder(function, function.body());
+
   const size_t errors_before = diagnostics.error_count();
   Schedulers schedulers(options);
+  Outliner outliner(program, schedulers, diagnostics);
   std::vector<BlockContents> blocks;
-  for (const BlockId block : order) {
+  for (const BlockId block : ReversePostOrder(function, function.body())) {
     BlockContents& contents = blocks.emplace_back(BlockContents{block});
     for (const TaskGroup& group :
          SegmentBlock(tasks, block, schedulers, remarks ? &diagnostics : nullptr)) {
@@ -64,19 +102,11 @@ std::optional<HostProgram> Fuse(Fusion entry, const CodegenOptions& options, boo
         continue;
       }
       const Segment segment = tasks.SegmentOf(group);
-      const Fusion& outlined = program.module.Add(
-          Outline(segment, absl::StrCat(function.name(), ".", program.schedules.size())));
+      const Fusion& outlined = outliner.FunctionFor(segment);
       contents.statements.emplace_back(CallOf(segment, outlined));
-
-      // Only a branch can bring an output and an input into one web of buffers.
-      Schedule& schedule = program.schedules[&outlined];
-      if (const Verdict verdict =
-              schedulers.Lower(Segment::Of(outlined), /*find_overlays=*/order.size() > 1, schedule);
-          !verdict) {
-        ReportRefusal(outlined, verdict, diagnostics);
-      } else if (remarks) {
-        diagnostics.Remark(Code::kKernel, outlined.signature().location,
-                           Summary(segment, schedule));
+      if (remarks) {
+        diagnostics.Remark(Code::kKernel, segment.location(),
+                           Summary(segment, program.schedules.at(&outlined)));
       }
     }
   }

@@ -12,8 +12,7 @@ Fusion Outline(const Segment& segment, std::string name) {
   Fusion outlined(parent.container());
   Signature& signature = outlined.mutable_signature();
   signature.name = std::move(name);
-  const std::vector<const Expr*> anchors = segment.Anchors();
-  signature.location = (anchors.empty() ? parent[segment.exprs.back()] : *anchors.front()).location;
+  signature.location = segment.location();
   for (const Fact& fact : parent.axioms().facts()) outlined.AddAxiom(fact);
 
   Cloner cloner(parent, outlined);
@@ -40,7 +39,7 @@ Expr CallOf(const Segment& segment, const Fusion& outlined) {
   Expr call{.op = Op::kCall,
             .attributes = {{attr::kCallee, outlined.name()}},
             .results = segment.outputs,
-            .location = outlined.signature().location};
+            .location = segment.location()};
   for (const Segment::Input& input : segment.inputs) call.operands.push_back(input.value);
   return call;
 }

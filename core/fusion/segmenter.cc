@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "core/fusion/group_graph.h"
 #include "core/fusion/limits.h"
+#include "core/fusion/segment_keys.h"
 
 namespace kiln::core {
 namespace {
@@ -18,6 +19,10 @@ struct Link {
   ValueId value;
   double bytes;
 };
+
+double NominalBytes(const Type& type) {
+  return NominalValue(type.element_count()) * ByteSize(type.dtype);
+}
 
 Verdict CheckSize(const Segment& segment) {
   for (const auto& [count, most, what] :
@@ -59,6 +64,7 @@ class Segmenter {
       std::ranges::stable_sort(*links, std::greater(), &Link::bytes);
     while (MergeAlong(flows_) || MergeAlong(shared_reads_)) {
     }
+    MergeSmallKernels();
     if (remarks) Explain(*remarks);
 
     std::vector<TaskGroup> groups;
@@ -88,7 +94,7 @@ class Segmenter {
         if (producer != node_of_.end()) graph_.AddEdge(producer->second, node);
         if (nodes_[node].on_host) continue;
         const Type& type = function_.type(value);
-        const double bytes = NominalValue(type.element_count()) * ByteSize(type.dtype);
+        const double bytes = NominalBytes(type);
         if (producer != node_of_.end() && !nodes_[producer->second].on_host)
           flows_.push_back({producer->second, node, value, bytes});
         if (type.is_scalar()) continue;
@@ -140,12 +146,45 @@ class Segmenter {
     }
   }
 
-  Verdict Judge(size_t a, size_t b) {
+  // Why two groups are merged, which decides what is asked of them.
+  enum class Purpose : uint8_t { kSaveBytes, kSaveLaunch, kExplain };
+
+  Verdict Judge(size_t a, size_t b, Purpose purpose) {
     if (Verdict verdict = graph_.CanMerge(a, b); !verdict) return verdict;
     const Segment segment = Joined(a, b);
     if (Verdict verdict = CheckSize(segment); !verdict) return verdict;
     if (Verdict verdict = CheckDestinations(segment); !verdict) return verdict;
-    return schedulers_.CanFuse(segment);
+    if (purpose != Purpose::kSaveLaunch && segment.Anchors().empty() && !segment.OutputCount()) {
+      return Verdict::Refuse("they write different numbers of elements");
+    }
+    // A remembered reason would name another segment's values.
+    std::optional<SegmentKeys::Key> key =
+        purpose == Purpose::kExplain ? std::nullopt : keys_.Of(segment);
+    if (!key) return schedulers_.CanFuse(segment);
+    const auto [known, is_new] = verdicts_.try_emplace(*std::move(key), Verdict::Accept());
+    if (is_new) known->second = schedulers_.CanFuse(segment);
+    return known->second;
+  }
+
+  bool TakesLessThanALaunch(size_t group) const {
+    constexpr double kBytesPerLaunch = 4e6;  // What a GPU moves in the microseconds that one costs.
+    if (nodes_[group].on_host) return false;
+    const Segment segment = tasks_.SegmentOf(TasksOf(graph_.Members(group)));
+    double bytes = 0;
+    for (const ValueId output : segment.outputs)
+      bytes += 2 * NominalBytes(function_.type(WrittenPart(function_, output)));
+    return bytes <= kBytesPerLaunch && &InChargeOf(segment) == &kPointwiseScheduler;
+  }
+
+  // Last, since a group of unrelated work can join nothing else.
+  void MergeSmallKernels() {
+    if (graph_.Order().size() < 2) return;
+    std::optional<size_t> open;
+    for (const size_t group : graph_.Order()) {
+      if (!TakesLessThanALaunch(group)) continue;
+      if (open && Judge(*open, group, Purpose::kSaveLaunch)) graph_.Merge(*open, group);
+      open = graph_.GroupOf(group);
+    }
   }
 
   // Returns whether any groups merged.
@@ -157,7 +196,7 @@ class Segmenter {
       if (a == b ||
           !tried_.insert({a, graph_.Members(a).size(), b, graph_.Members(b).size()}).second)
         continue;
-      if (!Judge(a, b)) continue;
+      if (!Judge(a, b, Purpose::kSaveBytes)) continue;
       graph_.Merge(a, b);
       merged = true;
     }
@@ -170,7 +209,7 @@ class Segmenter {
       const size_t a = graph_.GroupOf(link.first);
       const size_t b = graph_.GroupOf(link.second);
       if (a == b || !explained.insert({link.value, b}).second) continue;
-      const Verdict verdict = Judge(a, b);
+      const Verdict verdict = Judge(a, b, Purpose::kExplain);
       remarks.Remark(
           Code::kNotFused, function_[nodes_[link.second].expr].location,
           absl::StrFormat("%s comes from another kernel: %s", function_.Describe(link.value),
@@ -187,6 +226,8 @@ class Segmenter {
   std::vector<Link> flows_;  // From a producer to a consumer.
   std::vector<Link> shared_reads_;
   absl::flat_hash_set<std::tuple<size_t, size_t, size_t, size_t>> tried_;
+  SegmentKeys keys_;
+  absl::flat_hash_map<SegmentKeys::Key, Verdict> verdicts_;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@ kiln_library(kiln_core_schedule
   SOURCES
     block_reduction.cc
     checked_access.cc
+    column.cc
+    column_kernel.cc
     combiner.cc
     demand.cc
     element_rules.cc
@@ -19,9 +21,16 @@ kiln_library(kiln_core_schedule
     plain_scan.cc
     plain_scatter.cc
     pointwise.cc
+    reduction_space.cc
+    reductions.cc
     row.cc
-    rows.cc
+    row_kernel.cc
+    scan.cc
+    scatter.cc
     scheduler.cc
     segment.cc
+    stages.cc
     threads.cc
+    transpose.cc
+    updates.cc
   DEPS kiln_core_codegen absl::node_hash_map)

@@ -1,22 +1,32 @@
+// Combining the states of several threads, by trees that are the same on every run. All the threads
+// that take part must get to the call.
+
 #ifndef KILN_CORE_SCHEDULE_BLOCK_REDUCTION_H_
 #define KILN_CORE_SCHEDULE_BLOCK_REDUCTION_H_
 
-#include <span>
-
-#include "core/schedule/combiner.h"
+#include "core/schedule/reductions.h"
 
 namespace kiln::core {
 
-// One thread's share of a reduction.
-struct Partial {
-  Combiner* combiner;
-  Values state;
-};
+// Gives every thread of each group of `threads` neighbours the group's total. A group is a power of
+// two up to a warp, or else the whole block.
+Values ReduceAcross(Reductions& reductions, int threads, Values state);
 
-// Gives every thread of each group of `threads` neighbours the group's totals, by a tree that is
-// the same on every run. A group is a power of two up to a warp, or else the whole block; all of
-// its threads must get here. The reductions share one barrier.
-void ReduceAcross(Evaluator& e, int threads, std::span<Partial> partials);
+struct ThreadScan {
+  Values before;  // Of the group's earlier threads.
+  Values total;
+};
+// The same, with the threads' order kept. It can be called in a loop.
+ThreadScan ScanAcross(Reductions& reductions, int threads, Values state);
+
+// The block is `groups` groups of neighbours. Gives each thread of the first the total of the
+// threads at its place in all of them.
+Values ReduceDown(Reductions& reductions, int groups, const Values& state);
+
+// A scalar of any dtype in a register of 32 or 64 bits, as shuffles and banks of shared memory
+// have.
+ValueId ToWord(KernelBuilder& code, ValueId value);
+ValueId FromWord(KernelBuilder& code, ValueId word, Dtype dtype);
 
 }  // namespace kiln::core
 

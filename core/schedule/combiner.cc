@@ -1,5 +1,6 @@
 #include "core/schedule/combiner.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/ir/indexing.h"
@@ -8,7 +9,6 @@
 namespace kiln::core {
 namespace {
 
-// At least 32 bits, which is also what a shuffle moves.
 Dtype AccumulatorFor(Dtype dtype, bool in_f64) {
   if (IsFloat(dtype)) return in_f64 || dtype == Dtype::kF64 ? Dtype::kF64 : Dtype::kF32;
   return ByteSize(dtype) >= 4 ? dtype : IsSigned(dtype) ? Dtype::kI32 : Dtype::kU32;
@@ -16,25 +16,53 @@ Dtype AccumulatorFor(Dtype dtype, bool in_f64) {
 
 }  // namespace
 
-Combiner::Combiner(Evaluator& evaluator, const Expr& expr, bool in_f64)
-    : e_(evaluator), expr_(expr) {
-  const bool scatters = Has(expr.op, kInPlace);
-  operands_ = ValueSpan(expr.operands).subspan(scatters ? 2 : 0, expr.results.size());
-  element_ = e_.DtypeOf(operands_.front());
+bool CanRegroup(const Fusion& fusion, const Expr& expr) {
+  // A tree takes a copy of the body for each level, and runs some on values that mean nothing.
+  constexpr size_t kMostStatements = 32;
+  constexpr size_t kMostResults = 8;
+  if (expr.bodies.empty()) return true;
+  const Body& body = fusion[expr.bodies.front()];
+  if (!expr.Find(attr::kOrder) || body.blocks.size() > 1 || expr.results.size() > kMostResults)
+    return false;
+  const std::vector<ExprId> statements = fusion.Exprs(body.entry());
+  return statements.size() <= kMostStatements && std::ranges::all_of(statements, [&](ExprId id) {
+           const Expr& statement = fusion[id];
+           return statement.op == Op::kYield ||
+                  ((Has(statement.op, kElementwise) || statement.op == Op::kConstant) &&
+                   fusion.type(statement.result()).is_scalar());
+         });
+}
+
+Combiner::Combiner(Evaluator& evaluator, const Expr& expr, Grouping grouping)
+    : e_(evaluator),
+      expr_(expr),
+      operands_(
+          ValueSpan(expr.operands).subspan(Has(expr.op, kInPlace) ? 2 : 0, expr.results.size())),
+      element_(evaluator.DtypeOf(operands_.front())),
+      has_flag_(grouping == Grouping::kTree && !expr.bodies.empty()) {
   op_ = expr.op == Op::kArgmax ? Op::kMax : CombiningOp(expr, element_);
-  accumulator_ =
-      op_ ? AccumulatorFor(element_, in_f64 && (op_ == Op::kAdd || op_ == Op::kMul)) : element_;
+  const bool in_f64 = grouping == Grouping::kLongSerial && (op_ == Op::kAdd || op_ == Op::kMul);
+  accumulator_ = op_ ? AccumulatorFor(element_, in_f64) : element_;
+}
+
+Combiner::Combiner(Evaluator& evaluator, const Expr& expr, const Extent& count)
+    : Combiner(evaluator, expr,
+               IsLongSum(evaluator.index(), count) ? Grouping::kLongSerial : Grouping::kSerial) {}
+
+Values Combiner::GivenInitial() {
+  Values state;
+  for (const ValueId initial : ValueSpan(expr_.operands).subspan(operands_.size()))
+    state.push_back(e_.EvaluateScalar(initial));
+  return state;
 }
 
 Values Combiner::Initial() {
   KernelWriter& code = e_.code();
   Values state;
   if (!op_) {
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      const bool is_given = expr_.op == Op::kReduce;
-      state.push_back(is_given ? e_.EvaluateScalar(expr_.operands[operands_.size() + i])
-                               : code.Constant(e_.DtypeOf(operands_[i]), 0));
-    }
+    if (expr_.op == Op::kReduce && !has_flag_) return GivenInitial();
+    for (const ValueId operand : operands_) state.push_back(code.Constant(e_.DtypeOf(operand), 0));
+    if (has_flag_) state.push_back(code.Constant(Dtype::kBool, 0));
     return state;
   }
   // A scan starts from its first element, and only -0 leaves every element as it is.
@@ -47,28 +75,39 @@ Values Combiner::Initial() {
   return state;
 }
 
-Values Combiner::Lift(const Values& elements, const Extent& position) {
-  Values state = Convert(elements);
-  if (expr_.op == Op::kArgmax) state.push_back(e_.index().Emit(position, Dtype::kI64));
-  return state;
+Values Combiner::Lift(Values elements, const Extent& position) {
+  elements.front() = e_.code().Cast(elements.front(), accumulator_);
+  if (expr_.op == Op::kArgmax) elements.push_back(e_.index().Emit(position, Dtype::kI64));
+  if (has_flag_) elements.push_back(e_.code().True());
+  return elements;
 }
 
-Values Combiner::Convert(Values state) {
-  state.front() = e_.code().Cast(state.front(), accumulator_);
-  return state;
+Values Combiner::Lift(PointId point, const Extent& position) {
+  Values elements;
+  for (const ValueId operand : operands_) elements.push_back(e_.Evaluate(operand, point));
+  return Lift(std::move(elements), position);
+}
+
+Values Combiner::RunBody(ValueSpan earlier, ValueSpan later, ValueId valid) {
+  Values arguments(earlier.begin(), earlier.begin() + operands_.size());
+  arguments.insert(arguments.end(), later.begin(), later.begin() + operands_.size());
+  return LowerBody(e_, expr_, arguments, valid);
 }
 
 Values Combiner::Combine(const Values& earlier, const Values& later) {
   KernelWriter& code = e_.code();
-  if (!expr_.bodies.empty()) {
-    Values arguments = earlier;
-    arguments.insert(arguments.end(), later.begin(), later.end());
-    return LowerBody(e_, expr_, arguments, code.True());
-  }
-  if (!op_) return later;
-  if (expr_.op != Op::kArgmax) return {code.Apply(*op_, {earlier[0], later[0]})};
+  if (expr_.op == Op::kArgmax) return CombineArgmax(earlier, later);
+  if (op_) return {code.Apply(*op_, {earlier[0], later[0]})};
+  if (expr_.bodies.empty()) return later;
+  Values both = RunBody(earlier, later, code.True());
+  if (!has_flag_) return both;
+  both.push_back(code.True());
+  return SelectAll(code, earlier.back(), SelectAll(code, later.back(), both, earlier), later);
+}
 
-  // NaN is the greatest, and of two equals the first one wins.
+// NaN is the greatest, and of two equals the first one wins.
+Values Combiner::CombineArgmax(const Values& earlier, const Values& later) {
+  KernelWriter& code = e_.code();
   const auto beats = [&](ValueId a, ValueId b) {
     const ValueId is_greater = code.Apply(Op::kGt, {a, b});
     if (!IsFloat(accumulator_)) return is_greater;
@@ -79,39 +118,30 @@ Values Combiner::Combine(const Values& earlier, const Values& later) {
   const ValueId holds_up = code.Apply(Op::kNot, {beats(earlier[0], later[0])});
   const ValueId takes =
       code.Apply(Op::kOr, {wins, code.And(holds_up, code.Apply(Op::kLt, {later[1], earlier[1]}))});
-  return {code.Select(takes, later[0], earlier[0]), code.Select(takes, later[1], earlier[1])};
+  return SelectAll(code, takes, later, earlier);
 }
 
-Values Combiner::Finish(const Values& state) {
+Values Combiner::Finish(Values state) {
   if (expr_.op == Op::kArgmax) return {state[1]};
-  return op_ ? Values{e_.code().Cast(state[0], element_)} : state;
+  if (op_) return {e_.code().Cast(state[0], element_)};
+  if (!has_flag_) return state;
+  if (expr_.op == Op::kReduce) {
+    Values initial = GivenInitial();
+    initial.push_back(e_.code().True());
+    state = Combine(initial, state);
+  }
+  state.pop_back();
+  return state;
 }
 
-Values Combiner::Fold(const Site& site, std::span<const Extent> positions) {
-  KILN_CHECK(is_order_free());
-  KernelWriter& code = e_.code();
-  const Values elements = e_.Evaluate(operands_.front(), site);
-  // Pairs first. The lanes of a vector are valid together, so they share one test.
-  const auto fold = [&](const auto& self, size_t first, size_t count, ValueId settled) -> Values {
-    const ValueId valid = e_[site[first]].valid;
-    const auto is_alike = [&](PointId point) { return e_[point].valid == valid; };
-    if (valid != settled && std::ranges::all_of(std::span(site).subspan(first, count), is_alike)) {
-      Values state = self(self, first, count, valid);
-      const Values none = Initial();
-      for (size_t i = 0; i < state.size(); ++i) state[i] = code.Select(valid, state[i], none[i]);
-      return state;
-    }
-    if (count == 1) return Lift({elements[first]}, positions[first]);
-    const size_t half = std::bit_ceil(count) / 2;
-    const Values left = self(self, first, half, settled);
-    return Combine(left, self(self, first + half, count - half, settled));
-  };
-  return fold(fold, 0, site.size(), code.True());
-}
-
-bool NeedsF64Sum(Indexer& index, const Extent& count) {
+bool IsLongSum(Indexer& index, const Extent& count) {
   constexpr int64_t kLongestF32Sum = 1024;
   return index.Range(count).high > kLongestF32Sum;
+}
+
+Values SelectAll(KernelBuilder& code, ValueId condition, Values a, ValueSpan b) {
+  for (size_t i = 0; i < a.size(); ++i) a[i] = code.Select(condition, a[i], b[i]);
+  return a;
 }
 
 }  // namespace kiln::core

@@ -13,8 +13,8 @@ constexpr size_t kMostPoints = 100'000;
 
 }  // namespace
 
-Evaluator::Evaluator(const Segment& segment, KernelWriter& code)
-    : segment_(segment), index_(code, segment.fusion.axioms()), known_(code) {
+Evaluator::Evaluator(const Segment& segment, KernelWriter& code, bool is_probe)
+    : segment_(segment), is_probe_(is_probe), index_(code, segment.fusion.axioms()), known_(code) {
   for (size_t i = 0; i < segment.inputs.size(); ++i) inputs_[segment.inputs[i].value] = i;
   origin_ = At({});
 }
@@ -85,19 +85,22 @@ Values Evaluator::Evaluate(ValueId id, const Site& site) {
   return values;
 }
 
+void Evaluator::Bind(ValueId value, const Site& site, const Values& held) {
+  for (size_t i = 0; i < site.size(); ++i) known_.Put({value, site[i]}, held[i]);
+}
+
 void Evaluator::Compute(ValueId value, const Site& site) {
-  const auto remember = [&](ValueId computed, const Values& held) {
-    for (size_t i = 0; i < site.size(); ++i) known_.Put({computed, site[i]}, held[i]);
-  };
-  if (const auto source = sources_.find(value); source != sources_.end())
-    return remember(value, source->second(site));
-  if (const std::optional<size_t> input = InputPosition(value))
-    return remember(value, ReadInput(*input, site));
+  if (const auto source = sources_.find(value); source != sources_.end()) {
+    return Bind(value, site, source->second(site));
+  }
+  if (const std::optional<size_t> input = InputPosition(value)) {
+    return Bind(value, site, ReadInput(*input, site));
+  }
 
   const Expr& expr = *fusion().definition(value);
   ++times_lowered_[&expr];
   const ElementsByResult results = LowerElements(*this, expr, site);
-  for (size_t i = 0; i < results.size(); ++i) remember(expr.results[i], results[i]);
+  for (size_t i = 0; i < results.size(); ++i) Bind(expr.results[i], site, results[i]);
 }
 
 std::optional<size_t> Evaluator::InputPosition(ValueId value) const {

@@ -43,7 +43,10 @@ class Evaluator {
     Extent offset;
   };
 
-  Evaluator(const Segment& segment, KernelWriter& code);
+  // A probe's code is thrown away.
+  Evaluator(const Segment& segment, KernelWriter& code, bool is_probe);
+
+  bool is_probe() const { return is_probe_; }
 
   const Segment& segment() const { return segment_; }
   const Fusion& fusion() const { return segment_.fusion; }
@@ -72,8 +75,9 @@ class Evaluator {
   void Provide(ValueId value, std::function<Values(const Site&)> source) {
     sources_[value] = std::move(source);
   }
-  // Gives a rank-0 value its register, until the current scope closes.
-  void Bind(ValueId value, ValueId held) { known_.Put({value, origin_}, held); }
+  // Gives elements their registers, until the current scope closes.
+  void Bind(ValueId value, const Site& site, const Values& held);
+  void Bind(ValueId scalar, ValueId held) { Bind(scalar, {origin_}, {held}); }
 
   // The position of `value` among the segment's inputs.
   std::optional<size_t> InputPosition(ValueId value) const;
@@ -88,6 +92,7 @@ class Evaluator {
   Values ReadInput(size_t position, const Site& site);
 
   const Segment& segment_;
+  const bool is_probe_;
   Indexer index_;
   absl::flat_hash_map<ValueId, size_t> inputs_;
   absl::node_hash_map<ValueId, Shape> shapes_;

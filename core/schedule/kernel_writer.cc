@@ -23,7 +23,7 @@ int KernelWriter::AllocateShared(int bytes) {
 }
 
 ValueId KernelWriter::Atomic(absl::string_view op, Values operands) {
-  const bool gives_old = op == "exch" || op == "cas";
+  const bool gives_old = op == "cas";
   const Dtype type = dtype(operands.back());
   const Values old = Effect(Op::kAtomic, std::move(operands), type, gives_old ? 1 : 0,
                             {{attr::kOp, std::string(op)}});

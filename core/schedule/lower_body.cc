@@ -25,10 +25,8 @@ class BodyLowering {
   }
 
   Values Run(const Values& arguments, ValueId valid) {
-    if (fusion_[body_].blocks.size() > 1 || can_fail_) {
-      return code_.If(valid, [&] { return RunBlocks(arguments); }, zeros_);
-    }
     const auto run = [&] {
+      if (fusion_[body_].blocks.size() > 1 || can_fail_) return RunBlocks(arguments);
       const KernelBuilder::Scope scope(code_);
       return Scalars(RunStatements(fusion_[body_].entry(), arguments).operands);
     };

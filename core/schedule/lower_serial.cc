@@ -8,13 +8,6 @@
 namespace kiln::core {
 namespace {
 
-Values Step(Evaluator& e, Combiner& combiner, const Coordinates& at, const Extent& position) {
-  Values elements;
-  for (const ValueId operand : combiner.operands())
-    elements.push_back(e.Evaluate(operand, e.At(at)));
-  return combiner.Lift(elements, position);
-}
-
 ValueId MultiplyAdd(KernelWriter& code, ValueId a, ValueId b, ValueId total) {
   const Dtype dtype = code.dtype(total);
   a = code.Cast(a, dtype);
@@ -32,13 +25,13 @@ Values LowerReduce(Evaluator& e, const Expr& expr, const Point& point) {
   Shape reduced;
   for (const int64_t axis : axes) reduced.push_back(shape[axis]);
 
-  Combiner combiner(e, expr, NeedsF64Sum(e.index(), Product(reduced)));
+  Combiner combiner(e, expr, Product(reduced));
   const Values initial = combiner.Initial();
   const auto step = [&](const Extent& position, const Values& state) {
     const Coordinates along = e.index().Delinearize(position, reduced);
     Coordinates at = point.at;
     for (size_t i = 0; i < axes.size(); ++i) at.insert(at.begin() + axes[i], along[i]);
-    return combiner.Combine(state, Step(e, combiner, at, position));
+    return combiner.Combine(state, combiner.Lift(e.At(at), position));
   };
   return combiner.Finish(e.code().If(
       point.valid, [&] { return e.index().Loop(0, Product(reduced), 1, initial, step); }, initial));
@@ -46,11 +39,11 @@ Values LowerReduce(Evaluator& e, const Expr& expr, const Point& point) {
 
 Values LowerScan(Evaluator& e, const Expr& expr, const Point& point) {
   const int64_t axis = expr.Get(attr::kAxis);
-  Combiner combiner(e, expr, NeedsF64Sum(e.index(), e.ShapeOf(expr.operands[0])[axis]));
+  Combiner combiner(e, expr, e.ShapeOf(expr.operands[0])[axis]);
   const auto element = [&](const Extent& position) {
     Coordinates at = point.at;
     at[axis] = position;
-    return Step(e, combiner, at, position);
+    return combiner.Lift(e.At(at), position);
   };
   const auto scan = [&] {
     const Values first = element(0);
@@ -85,7 +78,7 @@ Values LowerMatmul(Evaluator& e, const Expr& expr, const Site& site) {
   const Extent inner = e.ShapeOf(expr.operands[0]).back();
   const Dtype to = e.DtypeOf(expr.result());
   const bool in_f64 = to == Dtype::kF64 || e.DtypeOf(expr.operands[0]) == Dtype::kF64 ||
-                      NeedsF64Sum(e.index(), inner);
+                      IsLongSum(e.index(), inner);
   const ValueId zero = code.Constant(!IsFloat(to) ? to : in_f64 ? Dtype::kF64 : Dtype::kF32, 0);
 
   // Adds the products at these steps. All of a factor's points are asked for at once, as vectors.

@@ -75,6 +75,11 @@ Memory Memory::Shared(KernelWriter& code, Dtype dtype, int elements) {
   return {.dtype = dtype, .shared_offset = code.AllocateShared(elements * ByteSize(dtype))};
 }
 
+ValueId AddressOf(Indexer& index, const Memory& memory, const Extent& offset) {
+  const ValueId bytes = index.Emit(offset * ByteSize(memory.dtype), Dtype::kI64);
+  return index.code().Instruction(Op::kAddress, {memory.pointer, bytes}, Dtype::kPointer);
+}
+
 Values LoadElements(Indexer& index, const Memory& memory, std::span<const Place> places) {
   KernelWriter& code = index.code();
   Values values(places.size());

@@ -28,6 +28,9 @@ struct Place {
 };
 using Places = absl::InlinedVector<Place, 8>;
 
+// Of an element in global memory.
+ValueId AddressOf(Indexer& index, const Memory& memory, const Extent& offset);
+
 // An element that is not valid reads as 0.
 Values LoadElements(Indexer& index, const Memory& memory, std::span<const Place> places);
 void StoreElements(Indexer& index, const Memory& memory, std::span<const Place> places,

@@ -24,6 +24,10 @@ Memory OutputMemory(Evaluator& e, size_t output) {
           e.DtypeOf(e.segment().outputs[output])};
 }
 
+Memory ScratchMemory(Evaluator& e, size_t buffer, Dtype dtype) {
+  return {e.code().Argument({KernelArgument::Kind::kScratch, buffer}, Dtype::kPointer), dtype};
+}
+
 Write PrepareWrite(Evaluator& e, size_t output, const Site& site) {
   const ValueId value = e.segment().outputs[output];
   const Expr& writer = *e.fusion().definition(value);

@@ -27,6 +27,7 @@ inline const Shape& DomainOf(Evaluator& e, size_t output) {
 // The position of the input that an output is written over, if it is written in place.
 std::optional<size_t> DestinationOf(const Evaluator& e, size_t output);
 Memory OutputMemory(Evaluator& e, size_t output);
+Memory ScratchMemory(Evaluator& e, size_t buffer, Dtype dtype);
 
 // Computes an output's elements at a site of its domain.
 Write PrepareWrite(Evaluator& e, size_t output, const Site& site);

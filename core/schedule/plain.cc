@@ -14,7 +14,8 @@ bool ClaimsAnything(const Segment& /*segment*/) { return true; }
 
 Verdict ProbePlain(Evaluator& e, std::vector<Write>& writes) {
   const Extent count = Product(DomainOf(e, 0));
-  if (Verdict verdict = CheckOutputCounts(e, count); !verdict) return verdict;
+  if (Verdict verdict = CheckOutputCounts(e, AllOutputs(e.segment()), count); !verdict)
+    return verdict;
   if (Verdict verdict = CheckOneAnchor(e.segment()); !verdict) return verdict;
   writes = PrepareResult(e, AnyIndex(e, count), count);
   return CheckHazards(e, writes);

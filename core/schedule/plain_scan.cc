@@ -17,7 +17,7 @@ class LineWalker {
         shape_(e_.ShapeOf(scan_.results.front())),
         axis_(scan_.Get(attr::kAxis)),
         lines_(shape_),
-        combiner_(e_, scan_, NeedsF64Sum(e_.index(), length())) {
+        combiner_(e_, scan_, length()) {
     lines_[axis_] = 1;
   }
 
@@ -30,16 +30,13 @@ class LineWalker {
     Coordinates at = e_.index().Delinearize(line, lines_);
     at[axis_] = position;
     const PointId point = e_.At(at);
-    Values elements;
-    for (const ValueId operand : combiner_.operands())
-      elements.push_back(e_.Evaluate(operand, point));
-    const Values own = combiner_.Lift(elements, position);
+    const Values own = combiner_.Lift(point, position);
     state = e_.code().If(
         e_.index().Less(0, position), [&] { return combiner_.Combine(state, own); }, own);
 
     const Values totals = combiner_.Finish(state);
     for (size_t i = 0; i < totals.size(); ++i) {
-      ProvideAt(e_, scan_.results[i], Indexer::Linearize(at, shape_), totals[i]);
+      ProvideAt(e_, scan_.results[i], {Indexer::Linearize(at, shape_)}, {totals[i]});
     }
     return PrepareWrites(e_, AllOutputs(e_.segment()), {point}, shape_);
   }
@@ -61,7 +58,9 @@ bool ClaimsScan(const Segment& segment) {
 Verdict ProbePlainScan(Evaluator& e, std::vector<Write>& writes) {
   if (Verdict verdict = CheckOneAnchor(e.segment()); !verdict) return verdict;
   LineWalker walker(e);
-  if (Verdict verdict = CheckOutputCounts(e, walker.line_count() * walker.length()); !verdict)
+  if (Verdict verdict =
+          CheckOutputCounts(e, AllOutputs(e.segment()), walker.line_count() * walker.length());
+      !verdict)
     return verdict;
   Values state = walker.Initial();
   const Extent line = AnyIndex(e, walker.line_count());

@@ -1,15 +1,16 @@
-// Segments whose reductions all run along the last axes of one space of rows. A group of threads
-// takes each row and combines its shares with shuffles. A row that fits stays in registers from one
-// reduction to the next; a longer one, or one of unknown length, is read again in a loop for each.
+// Segments with reductions along the last axes of one space of rows. A row that fits stays in
+// registers from one reduction to the next. A longer one is read in a loop for each, from shared
+// memory if it fits there. Few, long rows are split over blocks. If only a call tells which it is,
+// the plan picks among these.
 
 #include <algorithm>
 #include <bit>
-#include <deque>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
-#include "core/schedule/block_reduction.h"
-#include "core/schedule/rows.h"
-#include "core/schedule/scheduler.h"
+#include "absl/strings/str_join.h"
+#include "core/schedule/column_kernel.h"
+#include "core/schedule/row_kernel.h"
 #include "core/schedule/threads.h"
 
 namespace kiln::core {
@@ -18,218 +19,238 @@ namespace {
 // Few elements for each thread keep the code short, which is what the assembler's time goes by.
 constexpr int kPreferredElements = 8;
 constexpr int kMostElements = 32;
-constexpr int kLoopThreads = 256;
+constexpr int kLongestWarpRow = 512;
+constexpr int kRowLoopThreads = 256;
 
-Rows RowsOf(const Segment& segment) {
-  for (const Expr* anchor : segment.Anchors()) {
-    if (std::optional<Rows> rows = Rows::Of(segment.fusion, *anchor)) return *std::move(rows);
+RowProblem ProblemOf(Evaluator& e) {
+  RowProblem problem{*FindReductionSpace(e.segment(), /*is_rows=*/true)};
+  Stage rows;
+  for (const Expr* anchor : e.segment().Anchors()) {
+    (ReductionSpace::Of(e.fusion(), *anchor) == problem.space ? rows : problem.columns)
+        .push_back(anchor);
   }
-  KILN_UNREACHABLE();
-}
-
-// The outputs with an element for each column, and those with one for each row.
-std::pair<std::vector<size_t>, std::vector<size_t>> SplitOutputs(Evaluator& e, const Rows& rows) {
-  std::pair<std::vector<size_t>, std::vector<size_t>> split;
+  problem.stages = StagesOf(e.segment(), rows);
+  const absl::flat_hash_set<ExprId> later = Dependents(e.segment(), problem.columns);
   for (const size_t output : AllOutputs(e.segment())) {
-    (Product(DomainOf(e, output)) == Product(rows.shape()) ? split.first : split.second)
+    (later.contains(e.fusion()[e.segment().outputs[output]].definition) ? problem.by_column
+     : Product(DomainOf(e, output)) == Product(problem.space.shape)     ? problem.by_element
+                                                                        : problem.by_row)
         .push_back(output);
   }
-  return split;
+  return problem;
 }
 
-struct RowLayout {
-  int threads;  // For each row.
-  int width;    // Of a vector.
-  int vectors;  // For each thread, in all or in each trip.
-  bool loops;
-};
-
-RowLayout ChooseLayout(Evaluator& e, const Rows& rows, const Target& target) {
-  const int widest = VectorWidth(e, Product(rows.shape()));
-  const int width = Indexer::AlignmentOf(rows.length, widest);
-  const absl::int128 longest = e.index().Range(rows.length).high;
-  if (longest <= target.max_row_threads * kMostElements) {
-    const int vectors = std::max(static_cast<int>(longest) / width, 1);
-    const int wanted = (vectors * width + kPreferredElements - 1) / kPreferredElements;
-    int threads = wanted <= kWarpSize
-                      ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(wanted)))
-                      : (wanted + kWarpSize - 1) / kWarpSize * kWarpSize;
-    threads = std::min(threads, target.max_row_threads);
-    const int each = (vectors + threads - 1) / threads;
-    if (each * width * RegistersPerColumn(e, rows) <= target.row_registers)
-      return {threads, width, each, false};
+// What is kept from stage to stage for each element, and not for each row.
+Values KeptElements(Evaluator& e, const RowProblem& problem) {
+  Values kept;
+  for (const ValueId value : KeptAcrossStages(e.segment(), problem.stages)) {
+    if (!e.ShapeOf(value).empty() && Product(e.ShapeOf(value)) != problem.space.count)
+      kept.push_back(value);
   }
+  return kept;
+}
+
+std::optional<RowLayout> LayoutInRegisters(Evaluator& e, const RowProblem& problem) {
+  const Target& target = e.code().options().target;
+  const ReductionSpace& space = problem.space;
+  const absl::int128 longest = e.index().Range(space.length).high;
+  if (longest > target.max_row_threads * kMostElements) return std::nullopt;
+  const int width = Indexer::AlignmentOf(space.last_extent(), VectorWidth(e, Product(space.shape)));
+  const int vectors = std::max(static_cast<int>(longest) / width, 1);
+  const int wanted = (vectors * width + kPreferredElements - 1) / kPreferredElements;
+  int threads = std::min((wanted + kWarpSize - 1) / kWarpSize * kWarpSize, target.max_row_threads);
+  // In a loop over rows, all of a warp must get to each shuffle.
+  if (wanted < kWarpSize && problem.columns.empty())
+    threads = static_cast<int>(std::bit_ceil(static_cast<unsigned>(wanted)));
+  const int each = (vectors + threads - 1) / threads;
+
+  // A long sum over the rows has two levels, with a state each.
+  int bytes = problem.columns.empty() ? 0 : 2 * StateBytes(e, problem.columns);
+  for (const ValueId value : KeptElements(e, problem))
+    bytes += std::max(ByteSize(e.DtypeOf(value)), 4);
+  if (each * width * bytes > 4 * target.row_registers) return std::nullopt;
+  if (!problem.columns.empty() && threads == kWarpSize &&
+      ColumnWidth(e, problem.columns, kMostElements) < each * width)
+    return std::nullopt;
+  return RowLayout{threads, width, each};
+}
+
+RowLayout LoopedLayout(Evaluator& e, const RowProblem& problem, int threads) {
+  const ReductionSpace& space = problem.space;
+  const int widest = VectorWidth(e, Product(space.shape));
   // One row starts aligned, however long it is.
-  const int looped_width = rows.count == 1 ? widest : width;
-  const int threads =
-      rows.count == 1 || rows.length.constant() ? target.max_row_threads : kLoopThreads;
-  return {threads, looped_width, std::max(std::min(widest, 4) / looped_width, 1), true};
+  const int width =
+      space.shape.size() == 1 ? widest : Indexer::AlignmentOf(space.last_extent(), widest);
+  return {threads, width, std::max(std::min(widest, 4) / width, 1), /*loops=*/true};
 }
 
-class RowKernel {
- public:
-  RowKernel(Evaluator& evaluator, Rows rows, const RowLayout& layout)
-      : e_(evaluator), index_(evaluator.index()), rows_(std::move(rows)), layout_(layout) {}
-
-  void Write(int block_threads) {
-    const Extent thread = LaunchThreads(e_, rows_.count * layout_.threads, block_threads);
-    column_thread_ = index_.Remainder(thread, layout_.threads);
-    IfBelow(e_, index_.Quotient(thread, layout_.threads), rows_.count, [&](const Extent& row) {
-      row_ = row;
-      for (const std::vector<const Expr*>& stage : StagesOf(e_.segment())) Reduce(stage);
-      WriteOutputs();
+// As many of the inputs that several loops read as there is room for.
+Values CachedInputs(Evaluator& e, const RowProblem& problem) {
+  constexpr int kSpareBytes = 2048;  // For the reductions.
+  const ReductionSpace& space = problem.space;
+  const bool loops_again = problem.stages.size() > 1 || !problem.by_element.empty();
+  if (!loops_again || !space.length.constant() ||
+      StateBytes(e, e.segment().Anchors()) * kWarpSize > kSpareBytes)
+    return {};
+  Values cached;
+  int64_t room = e.code().options().target.static_shared_bytes - kSpareBytes;
+  for (const Segment::Input& input : e.segment().inputs) {
+    const int64_t bytes = (space.length.offset() + kVectorBytes) * ByteSize(e.DtypeOf(input.value));
+    const bool is_written = std::ranges::any_of(AllOutputs(e.segment()), [&](size_t output) {
+      return DestinationOf(e, output) == e.InputPosition(input.value);
     });
+    if (bytes > room || is_written ||
+        e.ShapeOf(input.value) != e.ShapeOf(problem.stages.front().front()->operands.front()))
+      continue;
+    cached.push_back(input.value);
+    room -= bytes;
   }
-
- private:
-  using Visit = absl::FunctionRef<Values(const Site&, const Values&)>;
-
-  // The thread's vectors from the one at `first` on, as points of the rows' shape.
-  Site Vectors(const Extent& first, int count) {
-    const Extent total = FloorDiv(rows_.length, layout_.width);
-    Site site;
-    for (int i = 0; i < count; ++i) {
-      Extent vector = first + i * layout_.threads;
-      const ValueId valid = index_.Less(vector, total);
-      if (valid != e_.code().True()) vector = index_.Below(index_.Emit(vector), total);
-      for (int lane = 0; lane < layout_.width; ++lane)
-        site.push_back(e_.At({row_, vector * layout_.width + lane}, valid));
-    }
-    return site;
-  }
-
-  // Threads `carried` through all of the thread's columns.
-  Values ForColumns(Values carried, Visit visit) {
-    if (!layout_.loops) return visit(Vectors(column_thread_, layout_.vectors), carried);
-    const Extent total = FloorDiv(rows_.length, layout_.width);
-    carried = index_.Loop(column_thread_, total, layout_.threads * layout_.vectors, carried,
-                          [&](const Extent& first, const Values& now) {
-                            return visit(Vectors(first, layout_.vectors), now);
-                          });
-    if (total * layout_.width == rows_.length) return carried;
-    const Extent column = total * layout_.width + column_thread_;
-    const auto visit_rest = [&] {
-      return visit({e_.At({row_, index_.Below(index_.Emit(column), rows_.length)})}, carried);
-    };
-    return e_.code().If(index_.Less(column, rows_.length), visit_rest, carried);
-  }
-
-  void Reduce(const std::vector<const Expr*>& stage) {
-    const bool in_f64 =
-        layout_.loops &&
-        NeedsF64Sum(index_, FloorDiv(rows_.length, layout_.threads * layout_.width));
-    std::deque<Combiner> combiners;
-    std::deque<Combiner> running;
-    Values carried;
-    for (const Expr* reduction : stage) {
-      combiners.emplace_back(e_, *reduction);
-      const Values initial = running.emplace_back(e_, *reduction, in_f64).Initial();
-      carried.insert(carried.end(), initial.begin(), initial.end());
-    }
-    const auto state_of = [&](size_t i, const ValueId*& next) {
-      const size_t size = running[i].Initial().size();
-      return Values(std::exchange(next, next + size), next + size);
-    };
-
-    carried = ForColumns(carried, [&](const Site& site, const Values& before) {
-      Shape columns;
-      for (const PointId point : site) columns.push_back(e_[point].at.back());
-      Values after;
-      const ValueId* next = before.data();
-      for (size_t i = 0; i < stage.size(); ++i) {
-        const Values share = combiners[i].Fold(
-            e_.Reshape(site, rows_.shape(), e_.ShapeOf(stage[i]->operands[0])), columns);
-        const Values state = running[i].Combine(state_of(i, next), running[i].Convert(share));
-        after.insert(after.end(), state.begin(), state.end());
-      }
-      return after;
-    });
-
-    std::vector<Partial> partials;
-    const ValueId* next = carried.data();
-    for (size_t i = 0; i < stage.size(); ++i)
-      partials.push_back({&combiners[i], combiners[i].Convert(state_of(i, next))});
-    ReduceAcross(e_, layout_.threads, partials);
-    for (size_t i = 0; i < stage.size(); ++i) {
-      const ValueId total = combiners[i].Finish(partials[i].state).front();
-      e_.Provide(stage[i]->result(),
-                 [total](const Site& site) { return Values(site.size(), total); });
-    }
-  }
-
-  void WriteOutputs() {
-    const auto [by_column, by_row] = SplitOutputs(e_, rows_);
-    if (!by_row.empty()) {
-      e_.code().If(index_.Less(column_thread_, 1), [&, &outputs = by_row] {
-        Commit(e_, PrepareWrites(e_, outputs, {e_.At({row_})}, {rows_.count}));
-        return Values();
-      });
-    }
-    if (by_column.empty()) return;
-    ForColumns({}, [&, &outputs = by_column](const Site& site, const Values&) {
-      for (const auto* first = site.begin(); first != site.end();) {
-        const auto* last = std::min(first + layout_.width, site.end());
-        Commit(e_,
-               PrepareWrites(e_, outputs, Site(std::exchange(first, last), last), rows_.shape()));
-      }
-      return Values();
-    });
-  }
-
-  Evaluator& e_;
-  Indexer& index_;
-  const Rows rows_;
-  const RowLayout layout_;
-  Extent row_;
-  Extent column_thread_;  // The thread's number among its row's.
-};
+  return cached;
+}
 
 bool ClaimsRows(const Segment& segment) {
-  return std::ranges::any_of(segment.Anchors(), [&](const Expr* anchor) {
-    return Rows::Of(segment.fusion, *anchor).has_value();
-  });
+  return FindReductionSpace(segment, /*is_rows=*/true).has_value();
+}
+
+Verdict CheckColumns(Evaluator& e, const RowProblem& problem) {
+  const ReductionSpace& space = problem.space;
+  if (problem.columns.empty()) return Verdict::Accept();
+  for (const Expr* anchor : problem.columns) {
+    // The same elements the other way: the rows and the columns of a matrix.
+    const ReductionSpace flipped{space.shape, /*is_rows=*/false, space.length, space.count};
+    if (space.shape.size() == 2 && ReductionSpace::Of(e.fusion(), *anchor) == flipped) continue;
+    return Verdict::Refuse("%s is no reduction of rows like %s",
+                           e.fusion().Describe(anchor->results.front()), ToString(space.shape));
+  }
+  if (!LayoutInRegisters(e, problem))
+    return Verdict::Refuse("a row and the sums of its columns do not fit in registers");
+  if (Verdict verdict = CheckColumnStates(e, problem.columns); !verdict) return verdict;
+  return CheckIndependent(e.segment(), problem.columns);
 }
 
 Verdict ProbeRows(Evaluator& e, std::vector<Write>& writes) {
-  const Fusion& fusion = e.fusion();
-  const Rows rows = RowsOf(e.segment());
-  const Extent row = AnyIndex(e, rows.count);
-  const Site site = {e.At({row, AnyIndex(e, rows.length)})};
-  for (const Expr* anchor : e.segment().Anchors()) {
-    if (Rows::Of(fusion, *anchor) != rows) {
-      return Verdict::Refuse("%s is no reduction of rows like %s",
-                             fusion.Describe(anchor->results.front()), ToString(rows.shape()));
-    }
-    const ValueId operand = anchor->operands[0];
-    e.Evaluate(operand, e.Reshape(site, rows.shape(), e.ShapeOf(operand)));
-    ProvideAt(e, anchor->result(), row,
-              e.code().Effect(Op::kThreadId, {}, e.DtypeOf(anchor->result()), 1).front());
+  const RowProblem problem = ProblemOf(e);
+  const ReductionSpace& space = problem.space;
+  for (const Verdict& verdict :
+       {CheckColumns(e, problem), CheckOutputCounts(e, problem.by_row, space.count),
+        CheckOutputCounts(e, problem.by_column, space.length)}) {
+    if (!verdict) return verdict;
   }
+  const Extent row = AnyIndex(e, space.count);
+  const Extent column = AnyIndex(e, space.length);
+  const Site site = {e.At(space.At(e.index(), row, column))};
+  for (const Stage& stage : problem.stages) {
+    EvaluateOperands(e, stage, site, space.shape);
+    ProvideUnknown(e, stage, row);
+  }
+  EvaluateOperands(e, problem.columns, site, space.shape);
+  ProvideUnknown(e, problem.columns, column);
 
-  const auto [by_column, by_row] = SplitOutputs(e, rows);
-  for (const size_t output : by_row) {
-    if (Product(DomainOf(e, output)) == rows.count) continue;
-    return Verdict::Refuse("%s has an element neither for each row of %s nor for each column",
-                           fusion.Describe(e.segment().outputs[output]), ToString(rows.shape()));
-  }
-  writes = PrepareWrites(e, by_column, site, rows.shape());
-  for (Write& write : PrepareWrites(e, by_row, {e.At({row})}, {rows.count})) {
-    write.is_exclusive = false;  // All of the row's threads may read that element.
-    writes.push_back(std::move(write));
+  writes = PrepareWrites(e, problem.by_element, site, space.shape);
+  for (const auto& [outputs, index, count] : {std::tie(problem.by_row, row, space.count),
+                                              std::tie(problem.by_column, column, space.length)}) {
+    for (Write& write : PrepareWrites(e, outputs, {e.At({index})}, {count})) {
+      write.is_exclusive = false;  // Other threads may read that element too.
+      writes.push_back(std::move(write));
+    }
   }
   return CheckHazards(e, writes);
 }
 
-void LowerRows(ScheduleWriter& schedule) {
-  schedule.AddKernel([&](Evaluator& e) {
-    const Rows rows = RowsOf(e.segment());
-    const RowLayout layout = ChooseLayout(e, rows, schedule.target());
-    schedule.Describe(absl::StrFormat("%s for each row, %s", Plural(layout.threads, "thread"),
-                                      layout.loops ? "in a loop" : "in registers"));
-    RowKernel(e, rows, layout)
-        .Write(layout.threads > kWarpSize ? layout.threads : schedule.target().pointwise_threads);
-  });
-}
+class RowVariants {
+ public:
+  explicit RowVariants(ScheduleWriter& schedule)
+      : schedule_(schedule), target_(schedule.target()) {}
+
+  void Add() {
+    std::optional<RowLayout> in_registers;
+    schedule_.Inspect([&](Evaluator& e) {
+      problem_ = ProblemOf(e);
+      in_registers = LayoutInRegisters(e, problem_);
+    });
+    if (!problem_.columns.empty()) {
+      AddWithColumns(*in_registers);
+    } else if (in_registers) {
+      summaries_.push_back(absl::StrFormat("%s for each row, in registers",
+                                           Plural(in_registers->threads, "thread")));
+      schedule_.AddKernel(
+          [&](Evaluator& e) { RowKernel(e, problem_, *in_registers).WriteWhole(); });
+    } else {
+      AddLooped();
+    }
+    schedule_.Describe(absl::StrJoin(summaries_, "; or "));
+  }
+
+ private:
+  void AddWithColumns(const RowLayout& layout) {
+    const ReductionSpace& space = problem_.space;
+    const Extent useful =
+        CeilDiv(space.count, layout.threads > kWarpSize ? 1 : kColumnThreads / kWarpSize);
+    const int most = 4 * target_.multiprocessors;
+    const int blocks =
+        static_cast<int>(std::clamp<int64_t>(useful.constant().value_or(most), 1, most));
+    summaries_.push_back(
+        absl::StrFormat("%s for each row, in registers with the sums of the columns",
+                        Plural(layout.threads, "thread")));
+    Partials partials(schedule_, space.length * blocks);
+    schedule_.AddKernel(
+        [&](Evaluator& e) { RowKernel(e, problem_, layout).WriteWithColumns(blocks, partials); });
+    AddFinishingKernel(schedule_, problem_.columns, partials, space.length, blocks,
+                       problem_.by_column);
+  }
+
+  void AddLooped() {
+    const ReductionSpace& space = problem_.space;
+    // A split costs a launch, which a row has to be this long to pay for, and longer the more there
+    // are.
+    const Extent shortest_split = space.count * 4096 + 61440;
+    const int longest_short = space.count == 1 || space.length.constant() ? -1 : kLongestWarpRow;
+    const auto add_whole = [&](int threads) {
+      schedule_.AddKernel([&](Evaluator& e) {
+        RowLayout layout = LoopedLayout(e, problem_, threads);
+        layout.cached = CachedInputs(e, problem_);
+        summaries_.push_back(absl::StrFormat("%s for each row, in a loop%s",
+                                             Plural(threads, "thread"),
+                                             layout.cached.empty() ? "" : " over shared memory"));
+        RowKernel(e, problem_, layout).WriteWhole();
+      });
+    };
+    schedule_.AddVariant({{space.length, Comparison::kLe, longest_short}},
+                         [&] { add_whole(kWarpSize); });
+    schedule_.AddVariant(
+        {{space.length, Comparison::kGt, longest_short},
+         {space.length, Comparison::kLt, shortest_split}},
+        [&] { add_whole(longest_short < 0 ? target_.max_row_threads : kRowLoopThreads); });
+    if (space.count != 0)
+      schedule_.AddVariant({{space.length, Comparison::kGe, shortest_split}}, [&] { AddSplit(); });
+  }
+
+  void AddSplit() {
+    constexpr int kRowsExpected = 8;
+    const ReductionSpace& space = problem_.space;
+    const int64_t wanted =
+        2 * target_.multiprocessors / space.count.constant().value_or(kRowsExpected);
+    const int splits = static_cast<int>(std::clamp<int64_t>(wanted, 2, target_.max_row_threads));
+    summaries_.push_back(absl::StrFormat("%d blocks for each row", splits));
+    std::vector<Partials> partials(problem_.stages.size(),
+                                   Partials(schedule_, space.count * splits));
+    for (size_t stage = 0; stage <= problem_.stages.size(); ++stage) {
+      schedule_.AddKernel([&](Evaluator& e) {
+        RowLayout layout = LoopedLayout(e, problem_, target_.max_row_threads);
+        layout.vectors *= 2;
+        layout.splits = stage < problem_.stages.size() || !problem_.by_element.empty() ? splits : 1;
+        RowKernel(e, problem_, layout).WriteStage(stage, splits, partials);
+      });
+    }
+  }
+
+  ScheduleWriter& schedule_;
+  const Target& target_;
+  RowProblem problem_;
+  std::vector<std::string> summaries_;
+};
+
+void LowerRows(ScheduleWriter& schedule) { RowVariants(schedule).Add(); }
 
 }  // namespace
 

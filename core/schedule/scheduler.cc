@@ -1,5 +1,7 @@
 #include "core/schedule/scheduler.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "core/schedule/demand.h"
 
@@ -8,16 +10,10 @@ namespace {
 
 // From the most special to the plain one, which claims whatever is left.
 const Scheduler* const kSchedulers[] = {
-    &kRowScheduler,          &kPointwiseScheduler, &kPlainScanScheduler,
-    &kPlainScatterScheduler, &kPlainScheduler,
+    &kRowScheduler,       &kColumnScheduler,       &kScanScheduler,
+    &kScatterScheduler,   &kTransposeScheduler,    &kPointwiseScheduler,
+    &kPlainScanScheduler, &kPlainScatterScheduler, &kPlainScheduler,
 };
-
-const Scheduler& InChargeOf(const Segment& segment) {
-  for (const Scheduler* scheduler : kSchedulers) {
-    if (scheduler->claims(segment)) return *scheduler;
-  }
-  KILN_UNREACHABLE();
-}
 
 // A statement that is read at several places gets code for each.
 Verdict CheckCodeGrowth(const Evaluator& e) {
@@ -39,10 +35,38 @@ Verdict CheckCodeGrowth(const Evaluator& e) {
 
 }  // namespace
 
+const Scheduler& InChargeOf(const Segment& segment) {
+  for (const Scheduler* scheduler : kSchedulers) {
+    if (scheduler->claims(segment)) return *scheduler;
+  }
+  KILN_UNREACHABLE();
+}
+
+void ScheduleWriter::Inspect(absl::FunctionRef<void(Evaluator&)> look) {
+  Fusion scratch;
+  KernelWriter code(scratch, scratch.body(), options_);
+  Evaluator evaluator(segment_, code, /*is_probe=*/true);
+  look(evaluator);
+}
+
+void ScheduleWriter::AddVariant(std::vector<Fact> conditions, absl::FunctionRef<void()> add) {
+  const Axioms& axioms = segment_.fusion.axioms();
+  std::erase_if(conditions, [&](const Fact& fact) { return axioms.Decide(fact) == true; });
+  if (std::ranges::any_of(conditions,
+                          [&](const Fact& fact) { return axioms.Decide(fact) == false; }))
+    return;
+  const size_t first = schedule_.kernels.size();
+  add();
+  for (Kernel& kernel : std::span(schedule_.kernels).subspan(first)) {
+    kernel.launch.conditions.insert(kernel.launch.conditions.end(), conditions.begin(),
+                                    conditions.end());
+  }
+}
+
 void ScheduleWriter::AddKernel(absl::FunctionRef<void(Evaluator&)> write) {
   Kernel& kernel = schedule_.kernels.emplace_back();
   KernelWriter code(kernel.code, kernel.code.body(), options_);
-  Evaluator evaluator(segment_, code);
+  Evaluator evaluator(segment_, code, /*is_probe=*/false);
   write(evaluator);
   code.Finish();
   kernel.launch = std::move(code.launch());
@@ -64,7 +88,7 @@ Verdict Schedulers::Probe(
   const BodyId body = scratch_->AddBody(BodyKind::kCfg);
   scratch_->AddBlock(body);
   KernelWriter code(*scratch_, body, options_);
-  Evaluator evaluator(segment, code);
+  Evaluator evaluator(segment, code, /*is_probe=*/true);
   std::vector<Write> writes;
   if (Verdict verdict = InChargeOf(segment).probe(evaluator, writes); !verdict) return verdict;
   return code.verdict() ? inspect(evaluator, writes) : code.verdict();

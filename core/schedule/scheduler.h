@@ -24,6 +24,10 @@ class ScheduleWriter {
 
   // `write` sets the launch's shape and writes the code.
   void AddKernel(absl::FunctionRef<void(Evaluator&)> write);
+  // For decisions that come before any kernel.
+  void Inspect(absl::FunctionRef<void(Evaluator&)> look);
+  // The kernels that `add` adds are launched only in the calls for which all `conditions` hold.
+  void AddVariant(std::vector<Fact> conditions, absl::FunctionRef<void()> add);
   // Returns the position of a new buffer that lasts for this segment's launches.
   size_t AddScratch(Extent bytes);
   void Describe(std::string summary) { schedule_.summary = std::move(summary); }
@@ -56,10 +60,16 @@ struct Scheduler {
 
 // Each is defined in the file of its name.
 extern const Scheduler kRowScheduler;
+extern const Scheduler kColumnScheduler;
+extern const Scheduler kScanScheduler;
+extern const Scheduler kScatterScheduler;
+extern const Scheduler kTransposeScheduler;
 extern const Scheduler kPointwiseScheduler;
 extern const Scheduler kPlainScanScheduler;
 extern const Scheduler kPlainScatterScheduler;
 extern const Scheduler kPlainScheduler;
+
+const Scheduler& InChargeOf(const Segment& segment);
 
 // Asks the schedulers about segments, and has them lower those that are final.
 class Schedulers {

@@ -27,6 +27,21 @@ std::vector<const Expr*> Segment::Anchors() const {
   return anchors;
 }
 
+std::optional<Extent> Segment::OutputCount() const {
+  const auto count = [&](ValueId output) {
+    return fusion.axioms().Expose(fusion.type(WrittenPart(fusion, output)).element_count());
+  };
+  Extent first = count(outputs.front());
+  const bool agree = std::all_of(outputs.begin() + 1, outputs.end(),
+                                 [&](ValueId output) { return count(output) == first; });
+  return agree ? std::optional(std::move(first)) : std::nullopt;
+}
+
+const Location& Segment::location() const {
+  const std::vector<const Expr*> anchors = Anchors();
+  return (anchors.empty() ? fusion[exprs.back()] : *anchors.front()).location;
+}
+
 bool IsAnchor(const Fusion& fusion, const Expr& expr) {
   switch (expr.op) {
     case Op::kReduce:

@@ -1,6 +1,7 @@
 #ifndef KILN_CORE_SCHEDULE_SEGMENT_H_
 #define KILN_CORE_SCHEDULE_SEGMENT_H_
 
+#include <optional>
 #include <vector>
 
 #include "core/ir/fusion.h"
@@ -25,6 +26,10 @@ struct Segment {
   Values outputs;
   // The statements that a schedule is built around.
   std::vector<const Expr*> Anchors() const;
+  // How many elements each output has to write, if all have equally many.
+  std::optional<Extent> OutputCount() const;
+  // Of the first anchor, or else of the last statement.
+  const Location& location() const;
 };
 
 // Whether a statement needs a loop over many elements, or the work of many threads, for a result.

@@ -56,7 +56,7 @@ int VectorWidth(Evaluator& e, const Extent& count) {
   }
   if (narrowest == kVectorBytes) narrowest = 4;
   for (const ExprId id : segment.exprs) {
-    if (!segment.fusion[id].bodies.empty()) return 1;  // Each lane would need a copy of the body.
+    if (segment.fusion[id].op == Op::kMap) return 1;  // Each lane would need a copy of the body.
   }
   const int most = static_cast<int>(
       std::bit_floor(std::max<size_t>(kMostHeldElements / segment.outputs.size(), 1)));
@@ -69,14 +69,27 @@ std::vector<size_t> AllOutputs(const Segment& segment) {
   return all;
 }
 
-void ProvideAt(Evaluator& e, ValueId value, const Extent& offset, ValueId held) {
-  e.Provide(value, [&e, value, offset, held](const Site& site) {
-    for (const PointId point : site) {
-      if (Indexer::Linearize(e[point].at, e.ShapeOf(value)) == offset) continue;
+void ProvideAt(Evaluator& e, ValueId value, const Shape& offsets, const Values& held) {
+  const auto element = [&e, value, offsets, held](const Extent& wanted) {
+    if (const auto lane = std::ranges::find(offsets, wanted); lane != offsets.end())
+      return held[lane - offsets.begin()];
+    if (e.is_probe()) {
       e.code().Refuse(Verdict::Refuse("a thread would need an element of %s that others compute",
                                       e.fusion().Describe(value)));
     }
-    return Values(site.size(), held);
+    // The probe proved it to be one of them, even if the form of this index does not show which.
+    ValueId chosen = held.front();
+    for (size_t lane = 1; lane < held.size(); ++lane) {
+      chosen = e.code().Select(e.index().Within(wanted, offsets[lane], offsets[lane] + 1),
+                               held[lane], chosen);
+    }
+    return chosen;
+  };
+  e.Provide(value, [&e, value, element](const Site& site) {
+    Values values;
+    for (const PointId point : site)
+      values.push_back(element(Indexer::Linearize(e[point].at, e.ShapeOf(value))));
+    return values;
   });
 }
 
@@ -88,8 +101,8 @@ Verdict CheckOneAnchor(const Segment& segment) {
                          segment.fusion.Describe(anchors[1]->results.front()));
 }
 
-Verdict CheckOutputCounts(Evaluator& e, const Extent& count) {
-  for (size_t output = 0; output < e.segment().outputs.size(); ++output) {
+Verdict CheckOutputCounts(Evaluator& e, std::span<const size_t> outputs, const Extent& count) {
+  for (const size_t output : outputs) {
     const Extent own = Product(DomainOf(e, output));
     if (own == count) continue;
     return Verdict::Refuse("%s has %s elements to write, and the kernel %s",

@@ -30,13 +30,14 @@ int VectorWidth(Evaluator& e, const Extent& count);
 
 std::vector<size_t> AllOutputs(const Segment& segment);
 
-// Gives `value` a register that holds its element at `offset`. Wanting another refuses the kernel.
-void ProvideAt(Evaluator& e, ValueId value, const Extent& offset, ValueId held);
+// Gives `value` registers that hold its elements at some offsets. A probe that wants another
+// element refuses the kernel.
+void ProvideAt(Evaluator& e, ValueId value, const Shape& offsets, const Values& held);
 
 Verdict CheckOneAnchor(const Segment& segment);
 
-// Whether each output has `count` elements to write.
-Verdict CheckOutputCounts(Evaluator& e, const Extent& count);
+// Whether each of these outputs has `count` elements to write.
+Verdict CheckOutputCounts(Evaluator& e, std::span<const size_t> outputs, const Extent& count);
 
 }  // namespace kiln::core
 

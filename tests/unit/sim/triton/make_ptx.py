@@ -51,7 +51,7 @@ def write(name: str, dtype: str, transposed: bool) -> None:
         target=GPUTarget("cuda", 80, 32),
         options={"num_warps": 4, "num_stages": 3},
     )
-    header = f"// Made by generate.py with Triton {triton.__version__}.\n"
+    header = f"// Made by make_ptx.py with Triton {triton.__version__}.\n"
     header += f"// Dynamic shared bytes: {kernel.metadata.shared}\n"
     Path(__file__).with_name(name).write_text(header + kernel.asm["ptx"])
 

@@ -6,4 +6,5 @@ cmake_path(REPLACE_FILENAME KILN_FETCHED_CUDA python OUTPUT_VARIABLE fetched_mod
 set_tests_properties(einsum_test PROPERTIES
   ENVIRONMENT_MODIFICATION "PYTHONPATH=path_list_append:${fetched_modules}")
 
-kiln_python_test(models_test models_test.py InterpreterTest)
+kiln_python_test(models_test models_test.py)
+kiln_python_test(math_test math_test.py)

@@ -28,6 +28,7 @@ struct CompileFlags {
   std::vector<std::string> archs;
   std::vector<std::string> entries;
   std::string output;
+  std::optional<std::string> stats;
   bool fast_math = false;
   bool allow_tf32 = false;
   bool remarks = false;
@@ -44,6 +45,7 @@ io::ExitCode Verify(const VerifyFlags& flags);
 struct InspectFlags {
   std::string artifact;
   bool json = false;
+  bool dot = false;
   std::optional<std::string> extract;
 };
 io::ExitCode Inspect(const InspectFlags& flags);

@@ -1,8 +1,11 @@
+#include <vector>
+
 #include "client/cli/commands.h"
 #include "client/cli/common.h"
 #include "client/io/file.h"
 #include "client/io/source.h"
 #include "client/io/terminal.h"
+#include "client/support/status_macros.h"
 #include "kiln/artifact.h"
 
 namespace kiln::cli {
@@ -21,10 +24,16 @@ v1::CompileRequest MakeRequest(const CompileFlags& flags, const io::Source& sour
   return request;
 }
 
+absl::Status CheckCompileFlags(const CompileFlags& flags) {
+  KILN_RETURN_IF_ERROR(io::CheckOutput(flags.output, {&flags.source.file, 1}));
+  if (!flags.stats) return absl::OkStatus();
+  return io::CheckOutput(*flags.stats, {{flags.source.file, flags.output}});
+}
+
 }  // namespace
 
 io::ExitCode Compile(const CompileFlags& flags) {
-  const absl::Status usage = io::CheckOutput(flags.output, {&flags.source.file, 1});
+  const absl::Status usage = CheckCompileFlags(flags);
   if (!usage.ok()) return Fail(io::kExitUsage, usage);
   const absl::StatusOr<Client> client = Connect(flags.service);
   if (!client.ok()) return Fail(io::kExitUsage, client.status());
@@ -38,7 +47,15 @@ io::ExitCode Compile(const CompileFlags& flags) {
 
   const absl::StatusOr<std::string> file = EncodeArtifact(response->artifact());
   if (!file.ok()) return Fail(io::kExitServiceFailed, file.status());
-  const absl::Status written = io::WriteFile(flags.output, *file);
+  std::vector<io::OutputFile> files = {{flags.output, *file}};
+  std::string stats;
+  if (flags.stats) {
+    const absl::StatusOr<std::string> json = MessageAsJson(response->stats());
+    if (!json.ok()) return Fail(io::kExitServiceFailed, json.status());
+    stats = *json + "\n";
+    files.push_back({*flags.stats, stats});
+  }
+  const absl::Status written = io::WriteFiles(files);
   return written.ok() ? io::kExitDone : Fail(io::kExitRejected, written);
 }
 

@@ -38,6 +38,7 @@ io::ExitCode Inspect(const InspectFlags& flags) {
     const absl::Status extracted = Extract(*artifact, *flags.extract);
     if (!extracted.ok()) return Fail(io::kExitRejected, extracted);
   }
+  if (flags.dot) return Print(ArtifactAsDot(*artifact));
   if (!flags.json) return Print(ArtifactAsText(*artifact));
   const absl::StatusOr<std::string> json = ArtifactAsJson(*artifact);
   return json.ok() ? Print(*json) : Fail(io::kExitRejected, json.status());

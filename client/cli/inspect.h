@@ -1,9 +1,10 @@
-// The two ways in which `kiln inspect` shows a valid artifact.
+// The ways in which `kiln inspect` shows a valid artifact.
 
 #ifndef KILN_CLIENT_CLI_INSPECT_H_
 #define KILN_CLIENT_CLI_INSPECT_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kiln/v1/artifact.pb.h"
@@ -12,6 +13,11 @@ namespace kiln::cli {
 
 std::string ArtifactAsText(const v1::Artifact& artifact);
 absl::StatusOr<std::string> ArtifactAsJson(const v1::Artifact& artifact);
+// The fused graph of each entry point on the first target, for Graphviz.
+std::string ArtifactAsDot(const v1::Artifact& artifact);
+
+// Part of the text: a heading, and a line for each set of launches that look alike.
+std::vector<std::string> KernelTable(const v1::TargetCode& target);
 
 }  // namespace kiln::cli
 

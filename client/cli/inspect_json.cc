@@ -1,7 +1,10 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "client/cli/common.h"
 #include "client/cli/inspect.h"
+#include "client/cli/launches.h"
+#include "client/cli/occupancy.h"
 #include "client/io/tensor.h"
 #include "client/runtime/format.h"
 #include "client/support/status_macros.h"
@@ -61,6 +64,13 @@ absl::StatusOr<json> TargetAsJson(const v1::TargetCode& target) {
   }
   json plans = json::array();
   for (const v1::Plan& plan : target.plans()) {
+    for (const v1::LaunchStep* launch : LaunchesOf(plan)) {
+      json& kernel = kernels[launch->kernel()];
+      const v1::KernelBinary& binary = target.kernels(launch->kernel()).binary();
+      if (const std::optional<double> occupancy = Occupancy(target.arch(), binary, *launch)) {
+        kernel["occupancy"] = std::min(*occupancy, kernel.value("occupancy", 1.0));
+      }
+    }
     KILN_ASSIGN_OR_RETURN(const std::string text, MessageAsJson(plan));
     plans.push_back(json::parse(text, nullptr, /*allow_exceptions=*/false));
   }

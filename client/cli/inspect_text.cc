@@ -1,4 +1,5 @@
-#include <algorithm>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -45,21 +46,6 @@ void ListEntry(const v1::EntryPoint& entry, Listing& out) {
   }
 }
 
-void ListKernels(const v1::TargetCode& target, Listing& out) {
-  if (target.kernels().empty()) return;
-  int width = 6;
-  for (const v1::Kernel& kernel : target.kernels()) {
-    width = std::max<int>(width, kernel.name().size());
-  }
-  out.Line("  %-*s  registers  spill B  shared B  stack B  cubin B", width, "kernel");
-  for (const v1::Kernel& kernel : target.kernels()) {
-    const v1::KernelBinary& binary = kernel.binary();
-    out.Line("  %-*s  %9d  %7d  %8d  %7d  %7d", width, kernel.name(), binary.registers(),
-             binary.spill_bytes(), binary.shared_bytes(), binary.stack_bytes(),
-             binary.cubin().size());
-  }
-}
-
 class PlanLister {
  public:
   PlanLister(const v1::EntryPoint& entry, const v1::TargetCode& target, Listing& out)
@@ -76,7 +62,10 @@ class PlanLister {
         plan.blocks_size() == 1 && plan.blocks(0).next_case() == v1::PlanBlock::NEXT_NOT_SET;
     for (int i = 0; i < plan.blocks_size(); ++i) {
       if (!straight) out_.Line("   ^%d:", i);
-      for (const v1::Step& step : plan.blocks(i).steps()) out_.Line("    %s", StepText(step));
+      for (const v1::Step& step : plan.blocks(i).steps()) {
+        if (step.launch().has_segment()) IntroduceSegment(plan, step.launch().segment());
+        out_.Line("    %s", StepText(step));
+      }
       if (!straight) out_.Line("    %s", NextText(plan.blocks(i)));
     }
     for (int i = 0; i < plan.device_failures_size(); ++i) {
@@ -85,6 +74,16 @@ class PlanLister {
   }
 
  private:
+  void IntroduceSegment(const v1::Plan& plan, uint32_t position) {
+    if (std::exchange(segment_, position) == position) return;
+    const v1::SegmentInfo& segment = plan.segments(position);
+    const auto name = [&](std::string* text, uint32_t tensor) {
+      text->append(plan.tensors(tensor).name());
+    };
+    out_.Line("    // %s: %s", absl::StrJoin(segment.writes(), ", ", name),
+              runtime::WithLocation(segment.schedule(), segment.location()));
+  }
+
   static std::string FailureText(const v1::Failure& failure) {
     return runtime::WithLocation(failure.message(), failure.location());
   }
@@ -152,6 +151,7 @@ class PlanLister {
   const v1::EntryPoint& entry_;
   const v1::TargetCode& target_;
   Listing& out_;
+  std::optional<uint32_t> segment_;  // Of the last launch.
 };
 
 }  // namespace
@@ -168,7 +168,7 @@ std::string ArtifactAsText(const v1::Artifact& artifact) {
     out.Line("");
     out.Line("target %s, for a CUDA %s driver or later", target.arch(),
              runtime::FormatDriverVersion(target.min_driver_version()));
-    ListKernels(target, out);
+    for (const std::string& line : KernelTable(target)) out.Line("%s", line);
     for (int i = 0; i < target.plans_size(); ++i) {
       out.Line("");
       PlanLister(artifact.entry_points(i), target, out).List(target.plans(i));

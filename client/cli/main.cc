@@ -57,6 +57,7 @@ void AddFlags(CLI::App& command, CompileFlags& flags) {
   command.add_flag("--remarks", flags.remarks, "Say how the program was cut into kernels, and why");
   command.add_flag("--verify-each-pass", flags.verify_each_pass,
                    "Verify the IR around every pass, to find a fault in the compiler");
+  AddValue(command, "--stats", "FILE", flags.stats, "Write the work that this took, as JSON");
   AddSourceFlags(command, flags.source);
   AddServiceFlags(command, flags.service);
 }
@@ -68,7 +69,8 @@ void AddFlags(CLI::App& command, VerifyFlags& flags) {
 
 void AddFlags(CLI::App& command, InspectFlags& flags) {
   AddValue(command, "FILE", "", flags.artifact, "A .kiln file")->required();
-  command.add_flag("--json", flags.json, "Print JSON");
+  CLI::Option* const json = command.add_flag("--json", flags.json, "Print JSON");
+  command.add_flag("--dot", flags.dot, "Print the fused graph, for Graphviz")->excludes(json);
   AddValue(command, "--extract", "DIR", flags.extract, "Also write each cubin and its PTX here");
 }
 

@@ -30,6 +30,13 @@ absl::Status CheckPosition(const char* what, uint32_t position, int64_t count) {
   return Invalid("it refers to %s %d, but there are %d", what, position, count);
 }
 
+absl::Status CheckPositions(const char* what,
+                            const google::protobuf::RepeatedField<uint32_t>& positions,
+                            int64_t count) {
+  if (positions.empty()) return absl::OkStatus();
+  return CheckPosition(what, *std::max_element(positions.begin(), positions.end()), count);
+}
+
 // Calls `check(item, position)` on each item, and says which one failed.
 template <typename List, typename Check>
 absl::Status CheckEach(const char* what, const List& list, const Check& check) {
@@ -144,12 +151,29 @@ class PlanValidator {
     } else if (!plan_.device_failures().empty()) {
       return Invalid("it has no workspace for its status word");
     }
+    const auto check = [this](const auto& info, int) { return CheckInfo(info); };
+    KILN_RETURN_IF_ERROR(CheckEach("segment", plan_.segments(), check));
+    KILN_RETURN_IF_ERROR(CheckEach("tensor", plan_.tensors(), check));
     in_setup_ = false;
     return CheckEach("block", plan_.blocks(),
                      [this](const v1::PlanBlock& block, int) { return CheckBlock(block); });
   }
 
  private:
+  absl::Status CheckInfo(const v1::SegmentInfo& segment) const {
+    KILN_RETURN_IF_ERROR(CheckPositions("tensor", segment.reads(), plan_.tensors_size()));
+    return CheckPositions("tensor", segment.writes(), plan_.tensors_size());
+  }
+
+  absl::Status CheckInfo(const v1::TensorInfo& tensor) const {
+    if (tensor.has_parameter()) {
+      KILN_RETURN_IF_ERROR(
+          CheckPosition("parameter", tensor.parameter(), entry_.parameters_size()));
+    }
+    KILN_RETURN_IF_ERROR(CheckPositions("result", tensor.results(), entry_.results_size()));
+    return CheckPositions("tensor", tensor.sources(), plan_.tensors_size());
+  }
+
   absl::Status CheckBlock(const v1::PlanBlock& block) const {
     KILN_RETURN_IF_ERROR(CheckSteps("step", block.steps()));
     if (block.has_jump()) return CheckPosition("block", block.jump(), plan_.blocks_size());
@@ -205,6 +229,9 @@ class PlanValidator {
 
   absl::Status CheckLaunch(const v1::LaunchStep& launch) const {
     KILN_RETURN_IF_ERROR(CheckPosition("kernel", launch.kernel(), target_.kernels_size()));
+    if (launch.has_segment()) {
+      KILN_RETURN_IF_ERROR(CheckPosition("segment", launch.segment(), plan_.segments_size()));
+    }
     if (launch.grid_size() > 3 || launch.block_size() > 3) return Invalid("it has over 3 axes");
     constexpr uint32_t kMaxBlock[] = {1024, 1024, 64};
     uint32_t threads = 1;

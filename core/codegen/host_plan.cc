@@ -9,6 +9,7 @@
 #include "core/codegen/host_arithmetic.h"
 #include "core/codegen/plan_writer.h"
 #include "core/codegen/ptx_emitter.h"
+#include "core/codegen/segment_info.h"
 #include "core/ir/walk.h"
 
 namespace kiln::core {
@@ -44,7 +45,8 @@ class HostPlanner {
         sequence_(*program.sequence),
         plan_(plan),
         kernels_(kernels),
-        writer_(plan, signature) {
+        writer_(plan, signature),
+        segments_(DescribeSegments(program, plan)) {
     for (const v1::EntryResult& result : signature.results())
       supplied_.push_back(!result.has_parameter());
     buffers_ = PlanBuffers(program, supplied_);
@@ -214,6 +216,7 @@ class HostPlanner {
       return blocks;
     });
     launch.add_block(recipe.threads);
+    launch.set_segment(segments_.at(call));
     for (const KernelArgument& argument : recipe.arguments)
       *launch.add_arguments() = Pass(call, argument);
     for (const Failure& failure : recipe.failures) *plan_.add_device_failures() = Encode(failure);
@@ -326,6 +329,7 @@ class HostPlanner {
   v1::Plan& plan_;
   TargetCodeWriter& kernels_;
   PlanWriter writer_;
+  absl::flat_hash_map<ExprId, uint32_t> segments_;
   std::vector<bool> supplied_;
   BufferPlan buffers_;
   bool has_status_ = false;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -26,6 +27,26 @@ func @halve(%x: f32[n], %y: f32[n]) -> f32[n] {
   %sum = add(%x, %y)
   %half = div(%sum, 2.0)
   return %half
+}
+"""
+# Two segments. Its file's name means something to Graphviz.
+GRAPH = r"""
+func @spread(%x: f32[n, 64]) -> f32[n, n] {
+  %sums = reduce(%x, op=sum, axes=[1]) loc("a\"];\\N&lt;.py":7:1)
+  %rows = broadcast(%sums, axes=[0]) : f32[n, n]
+  %columns = broadcast(%sums, axes=[1]) : f32[n, n]
+  %gaps = sub(%rows, %columns)
+  return %gaps
+}
+"""
+LOOP = """\
+func @halve(%x: f32[n], %steps: i64) -> f32[n] {
+  %last = for(0, %steps, 1, %x) (%i: i64, %v: f32[n]) {
+    %turned = reverse(%v, axes=[0])
+    %half = mul(%turned, 0.5)
+    yield %half
+  }
+  return %last
 }
 """
 BAD_PROGRAM = "func @f(%x: f32[4]) -> f32[4] {\n\t%y = negg(%x)\n\treturn %y\n}\n"
@@ -62,6 +83,8 @@ class UsageTest(KilnTest):
             "compiel a.kir",
             "compile a.kir -o a.kiln",
             "compile a.kir --arch sm_90 -o ./a.kir",
+            "compile a.kir --arch sm_90 -o a.kiln --stats a.kiln",
+            "inspect a.kiln --json --dot",
             "verify a.kir --timeout 0",
             "verify a.kir --timeout nan",
             "verify a.kir --diagnostics=xml",
@@ -104,6 +127,48 @@ class ServiceTest(KilnTest):
         self.assertEqual([entry["name"] for entry in one["entry_points"]], ["halve"])
         self.assertIn(": remark: ", done.stderr)
         self.assertNotEqual(self.compile("--fast-math")[1]["targets"], plain["targets"])
+
+    def inspect(self, program, *flags, arch="sm_90"):
+        (self.folder / "p.kir").write_text(program)
+        self.kiln("compile", "p.kir", "--arch", arch, "-o", "p.kiln")
+        return self.kiln("inspect", "p.kiln", *flags).stdout
+
+    def test_compile_stats(self):
+        (self.folder / "good.kir").write_text(PROGRAM + "// No other test compiles this text.")
+        for origin in ("ORIGIN_COMPILED", "ORIGIN_MEMORY_CACHE"):
+            self.compile("--stats", "stats")
+            self.assertEqual(json.loads((self.folder / "stats").read_text())["origin"], origin)
+
+    def test_the_table_of_kernels(self):
+        text = self.inspect(GRAPH)
+        self.assertRegex(text, r"kernel +launches .* occupancy +reads B +writes B +ops\n")
+        self.assertRegex(text, r"kiln_\w+ +1 .*% +256 \* n +4 \* n +reduce\n")
+        self.assertRegex(text, r"kiln_\w+ +1 .*% +4 \* n +4 \* n \* n +2 broadcast, sub\n")
+        self.assertRegex(text, r"// %gaps: pointwise.* \(p.kir:6:\d+\)\n +launch kiln_")
+
+    def test_a_small_kernel_has_full_occupancy_on_every_target(self):
+        archs = ",".join(json.loads(self.kiln("info", "--json").stdout)["targets"])
+        program = PROGRAM.partition("\n\n")[0]
+        for target in json.loads(self.inspect(program, "--json", arch=archs))["targets"]:
+            self.assertEqual({k["occupancy"] for k in target["kernels"]}, {1}, target["arch"])
+
+    def arrows(self, drawing):
+        return sorted(re.findall(r"entry0_(\w+) -> entry0_(\w+)", drawing))
+
+    def test_the_drawing(self):
+        drawing = self.inspect(GRAPH, "--dot")
+        wanted = [("segment0", "segment1"), ("segment1", "result0"), ("tensor0", "segment0")]
+        self.assertEqual(self.arrows(drawing), wanted)
+        self.assertIn(r'[label="%sums\nf32[n]"]', drawing)
+        self.assertIn(r"\na\"];\\N&amp;lt;.py:7:1\n", drawing)
+
+    def test_the_drawing_follows_branches(self):
+        drawing = self.inspect(LOOP, "--dot")
+        self.assertIn("shape=diamond", drawing)
+        arrows, reached = self.arrows(drawing), {"tensor0"}
+        for _ in arrows:
+            reached |= {head for tail, head in arrows if tail in reached}
+        self.assertLessEqual({"segment0", "result0"}, reached)
 
     def test_a_rejected_program_leaves_files_alone(self):
         (self.folder / "old.kiln").write_text("old")

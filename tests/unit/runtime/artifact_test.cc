@@ -97,6 +97,12 @@ TEST(ArtifactValidation, RefusesMalformedPlans) {
       {"blocks { branch { condition { constant: 1 } if_false: 2 } }", "block 2"},
       {"setup { launch {} }", "only compute and check"},
       {"workspace_bytes { workspace: true }", "before there is memory"},
+      {step("launch { segment: 0 }"), "segment 0, but there are 0"},
+      {"tensors {} segments { reads: [0, 1] }", "tensor 1, but there are 1"},
+      {"segments { writes: 0 }", "tensor 0"},
+      {"tensors { sources: 1 }", "tensor 1"},
+      {"tensors { parameter: 0 }", "parameter 0"},
+      {"tensors { results: 0 }", "result 0"},
       {"device_failures {}", "no workspace"},
       {"variable_count: 4000000000", "the limit"},
   };

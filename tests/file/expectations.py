@@ -7,7 +7,7 @@ from cases import Case, functions
 CEILINGS = ("launches", "traffic", "requests", "instructions", "conflicts")
 FLOORS = ("width", "coalescing", "blocks")
 PER_FUNCTION = ("run", "refuse", "bench", "check", "check-not", "check-count")
-PER_FILE = ("passes", "flags", "stderr", "stderr-not", "compare", "arch", "ptx", "ptx-not")
+PER_FILE = ("passes", "flags", "stderr", "stderr-not", "compare", "arch", "ptx", "ptx-not", "peer")
 
 # A line, a severity and a code.
 Finding = tuple[int, str, str]

@@ -1,5 +1,7 @@
 """Packs the bundle, moves it, and runs its one command against the mock driver."""
 
+import contextlib
+import io
 import os
 import re
 import shutil
@@ -12,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from cases import Case, make_inputs
+from speed import Timing, print_speed
 from tensors import Tensor, difference
 
 HERE = Path(__file__).resolve().parent
@@ -29,6 +32,22 @@ func @scale(%x: bf16[n, 8], %y: i32[n / 4 + 1], %k: i32) -> (bf16[n, 8], i32[n /
   %a = mul(%x, 2.0)
   %b = add(%y, %k)
   return %a, %b
+}
+"""
+# One line of each function is wrong.
+SEVERAL = """\
+func @first(%x: f32[n]) -> f32[n] assume(n % 2 == 0) {
+  // run: n=4
+  // run: n=3
+  // refuse: n=5
+  %y = neg(%x)
+  return %y
+}
+func @second(%k: i32[m]) -> i32[m] {
+  // run: m=3
+  // refuse: m=2
+  %y = neg(%k)
+  return %y
 }
 """
 
@@ -76,21 +95,30 @@ class BundleTest(unittest.TestCase):
 
     def test_every_case_passes(self):
         output = self.check("--small", "--no-sanitizer", "--jobs", "2")
-        count = len(list((HERE.parent / "file/run").rglob("*.kir")))
+        folders = [HERE.parent / "file/run", HERE.parent / "bench/kernels"]
+        count = sum(len(list(folder.rglob("*.kir"))) for folder in folders)
         self.assertIn(f"{count} passed, 0 failed", output)
 
     def test_every_bench_line_names_its_symbols(self):
         for path in self.bundle.glob("cases/**/*.kir"):
             case = Case(path)
-            needed = set(re.findall(r"(?<![%\w])(\w+)=", case.directive("run")[0]))
-            for line in case.directive("bench"):
+            first_runs = dict(reversed(case.calls("run")))
+            for function, line in case.calls("bench"):
+                needed = set(re.findall(r"(?<![%\w])(\w+)=", first_runs[function]))
                 self.assertLessEqual(needed, set(re.findall(r"(\w+)=", line)), path.name)
+
+    def test_each_function_runs_its_own_lines(self):
+        case = self.scratch / "several.kir"
+        case.write_text(SEVERAL)
+        output = self.check(case, "--no-sanitizer", status=1)
+        failures = re.findall(r"^FAIL several.kir \((.*?)\)", output, re.MULTILINE)
+        self.assertEqual(failures, ["@first run: n=3", "@second refuse: m=2"])
 
     def test_the_mock_gives_no_figures(self):
         output = self.check(self.case)
-        self.assertRegex(output, r"scale n=4096 +kiln_\w+ +0\.1  not measured")
+        self.assertRegex(output, r"scale n=4096 +\d +0\.1  not measured")
         self.assertIn("nothing ran on a GPU", output)
-        self.assertNotIn("did NOT run", output)
+        self.assertNotIn("compute-sanitizer did NOT run", output)
 
     def test_wrong_results_fail(self):
         output = self.check(self.case, status=1, fault="wrong-results")
@@ -107,6 +135,28 @@ class BundleTest(unittest.TestCase):
 
     def test_no_gpu_is_an_error(self):
         self.assertIn("cannot find a GPU", self.check(status=3, fault="no-gpu"))
+
+
+class SpeedTest(unittest.TestCase):
+    def printed(self, *timings):
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            print_speed(list(timings), l2_bytes=10**6, is_mock=False)
+        return output.getvalue()
+
+    def test_targets(self):
+        output = self.printed(
+            Timing("a", "softmax", 1, 10**8, 1e-4, 0.95e-4, 3e-4, 4e-4),
+            Timing("b", "transpose", 1, 10**8, 2e-4, 1e-4, 3e-4, 2e-4),
+            Timing("c", "matmul", 1, 10**8, 1e-3, 1e-4, 6e-4, 9e-4),
+        )
+        self.assertRegex(output, r"\na +1 +100.0 +100.0 +1000 +95% +300.0 +400.0\n")
+        self.assertIn("copy's bandwidth: 50% (target 90%: MISSED)", output)
+        self.assertIn("geometric mean: 200% (target 100%: met)", output)
+        self.assertIn("cuBLAS's speed: 60% (target 55%: met)", output)
+
+    def test_no_target_is_met_without_its_peer(self):
+        output = self.printed(Timing("c", "matmul", 1, 10**8, 1e-3, 1e-4))
+        self.assertEqual(output.count(": not measured"), 3)
 
 
 class TensorsTest(unittest.TestCase):

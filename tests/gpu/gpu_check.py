@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Runs each case on the GPU, against the interpreter and the simulator and under
-compute-sanitizer, and prints each kernel's bandwidth beside a device-to-device copy's."""
+compute-sanitizer, and times some beside a device-to-device copy and PyTorch."""
 
 import argparse
 import contextlib
@@ -19,12 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from cases import Case, make_inputs
+from speed import Timing, print_speed
 from tensors import difference, read_tensors, write_tensors
 
 BUNDLE = Path(__file__).resolve().parent.parent
 SANITIZER_TOOLS = ("memcheck", "initcheck", "racecheck", "synccheck")
+TORCH_PEER = Path(__file__).resolve().with_name("torch_peer.py")
 MOCK_GPU = "Kiln mock driver"
-SECTOR_BYTES = 32
 COMMAND_TIMEOUT_SECONDS = 600
 
 
@@ -79,8 +80,8 @@ class CaseCheck:
         self.case, self.options = Case(path), options
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
         self.artifact = self.folder / "case.kiln"
-        self.parameters: list[dict[str, Any]] = []
-        self.benches: list[tuple[str, list[dict[str, Any]]]] = []
+        self.parameters: dict[str, list[dict[str, Any]]] = {}  # Of each function that is called.
+        self.timings: list[Timing] = []
         self.failed = False
 
     def attempt(self, what: str, step: Callable[[], object]) -> None:
@@ -94,98 +95,95 @@ class CaseCheck:
         self.attempt("compile", self.compile)
         if self.failed:
             return
-        for position, line in enumerate(self.case.directive("run")):
+        for function, line in self.case.calls("run"):
             # The other tools are slow, and look for faults that seldom depend on the shape.
-            tools = SANITIZER_TOOLS if position == 0 else SANITIZER_TOOLS[:1]
-            self.attempt(f"run: {line}", partial(self.check_run, line, tools))
-        for line in self.case.directive("refuse"):
-            self.attempt(f"refuse: {line}", partial(self.check_refusal, line))
-        for line in self.case.directive("bench"):
-            sizes = self.case.directive("run")[0] if self.options.small else line
-            self.attempt(f"bench: {sizes}", partial(self.count_bytes, sizes))
+            tools = SANITIZER_TOOLS if line == self.first_run(function) else SANITIZER_TOOLS[:1]
+            self.attempt(f"@{function} run: {line}", partial(self.check_run, function, line, tools))
+        for function, line in self.case.calls("refuse"):
+            self.attempt(f"@{function} refuse: {line}", partial(self.check_refusal, function, line))
         if not self.failed:
             print(f"ok   {self.case.path.name}", flush=True)
 
-    def compile(self) -> None:
-        if not self.case.directive("run"):
-            raise CheckError("the case has no `// run:` line")
-        flags = ("--entry", self.case.entry, "--arch", self.options.arch, "-o", self.artifact)
-        call("kiln", "compile", self.case.path, *flags)
-        described = json.loads(call("kiln", "inspect", self.artifact, "--json"))
-        self.parameters = described["entry_points"][0]["parameters"]
+    def bench(self) -> None:
+        for function, line in () if self.failed else self.case.calls("bench"):
+            self.attempt(f"@{function} bench: {line}", partial(self.time_call, function, line))
 
-    def write_inputs(self, line: str) -> None:
-        write_tensors(self.folder / "in", make_inputs(self.parameters, line, self.options.seed))
+    def first_run(self, function: str) -> str:
+        lines = [line for name, line in self.case.calls("run") if name == function]
+        if not lines:
+            raise CheckError(f"@{function} has no `// run:` line")
+        return lines[0]
+
+    def compile(self) -> None:
+        case = self.case
+        if not case.calls("run"):
+            raise CheckError("the case has no `// run:` line")
+        called = {name for kind in ("run", "refuse", "bench") for name, _ in case.calls(kind)}
+        flags = [*(f"--entry={name}" for name in sorted(called)), *case.flags]
+        call("kiln", "compile", case.path, *flags, "--arch", self.options.arch, "-o", self.artifact)
+        for entry in json.loads(call("kiln", "inspect", self.artifact, "--json"))["entry_points"]:
+            self.parameters[entry["name"]] = entry["parameters"]
+
+    def write_inputs(self, function: str, line: str) -> None:
+        inputs = make_inputs(self.parameters[function], line, self.options.seed)
+        write_tensors(self.folder / "in", inputs)
 
     def files(self, outputs: str) -> list[object]:
         (self.folder / outputs).unlink(missing_ok=True)
         return ["--inputs", self.folder / "in", "--outputs", self.folder / outputs]
 
-    def run_on(self, device: str, outputs: str) -> list[object]:
-        return ["run", self.artifact, "--device", device, *self.files(outputs)]
+    def run_on(self, device: str, function: str, outputs: str) -> list[object]:
+        return ["run", self.artifact, "--entry", function, "--device", device, *self.files(outputs)]
 
     def compare_gpu_with(self, other: str) -> None:
         got, wanted = read_tensors(self.folder / "gpu"), read_tensors(self.folder / other)
         if problem := difference(got, wanted, self.case.exact):
             raise CheckError(f"the GPU and the {other} disagree: {problem}")
 
-    def check_run(self, line: str, tools: tuple[str, ...]) -> None:
-        self.write_inputs(line)
-        entry = ("--entry", self.case.entry)
+    def check_run(self, function: str, line: str, tools: tuple[str, ...]) -> None:
+        self.write_inputs(function, line)
+        entry = ("--entry", function)
         call("kiln-opt", self.case.path, "--interpret", *entry, *self.files("interpreter"))
-        call("kiln", *self.run_on("sim", "simulator"))
-        call("kiln", *self.run_on("cuda", "gpu"))
+        call("kiln", *self.run_on("sim", function, "simulator"))
+        call("kiln", *self.run_on("cuda", function, "gpu"))
         self.compare_gpu_with("interpreter")
         self.compare_gpu_with("simulator")
         for tool in tools if self.options.sanitizer else ():
-            flags = ("--tool", tool, "--error-exitcode", 99)
-            call(self.options.sanitizer, *flags, BUNDLE / "bin/kiln", *self.run_on("cuda", "gpu"))
+            flags = ("--tool", tool, "--error-exitcode", 99, BUNDLE / "bin/kiln")
+            call(self.options.sanitizer, *flags, *self.run_on("cuda", function, "gpu"))
             self.compare_gpu_with("interpreter")
 
-    def check_refusal(self, line: str) -> None:
-        self.write_inputs(line)
+    def check_refusal(self, function: str, line: str) -> None:
+        self.write_inputs(function, line)
         for device in ("sim", "cuda"):
-            call("kiln", *self.run_on(device, "refused"), status=1)
+            call("kiln", *self.run_on(device, function, "refused"), status=1)
             if (self.folder / "refused").exists():
                 raise CheckError(f"a refused run on {device} wrote results")
 
-    def count_bytes(self, line: str) -> None:
-        """The simulator tells how much each launch must read and write."""
-        self.write_inputs(line)
-        call("kiln", *self.run_on("sim", "simulator"), "--stats", self.folder / "stats")
-        call("kiln", *self.run_on("cuda", "gpu"))
-        self.compare_gpu_with("simulator")
-        launches = json.loads((self.folder / "stats").read_text())["launches"]
-        self.benches.append((line, [launch for launch in launches if launch["blocks"]]))
-        for name in ("in", "simulator", "gpu"):
-            (self.folder / name).unlink()
-
-    def time_launches(self, gpu: dict[str, Any], line: str, launches: list[dict[str, Any]]) -> None:
-        self.write_inputs(line)
-        sizes = [SECTOR_BYTES * launch["unique_sectors"] for launch in launches]
-        times = json.loads(
-            call("kiln-timer", self.artifact, self.case.entry, self.folder / "in", *sizes)
-        )
-        (self.folder / "in").unlink()
-        for launch, size, timed in zip(launches, sizes, times, strict=True):
-            seconds, copy_seconds = timed["seconds"], timed["copy_seconds"]
-            figures = (
-                f"{seconds * 1e6:9.1f} {size / seconds / 1e9:7.0f} "
-                f"{size / copy_seconds / 1e9:9.0f} {copy_seconds / seconds:7.0%}"
-            )
-            if gpu["name"] == MOCK_GPU:
-                figures = " not measured: the driver is a mock"
-            elif size < 2 * gpu["l2_bytes"]:
-                figures += "  (small: under twice the L2 cache)"
-            name = f"{self.case.path.stem} {line}"
-            print(f"{name:40} {launch['kernel'][:13]:13} {size / 1e6:8.1f} {figures}", flush=True)
+    def time_call(self, function: str, line: str) -> None:
+        line = self.first_run(function) if self.options.small else line
+        self.write_inputs(function, line)
+        call("kiln", *self.run_on("cuda", function, "gpu"))
+        figures = json.loads(call("kiln-timer", self.artifact, function, self.folder / "in"))
+        peer = "".join(self.case.directive("peer"))
+        if not peer:
+            call("kiln", *self.run_on("sim", function, "simulator"))
+            self.compare_gpu_with("simulator")
+        elif self.options.torch:
+            flags = ("--device", self.options.torch_device, "--program", peer)
+            figures |= json.loads(call(sys.executable, TORCH_PEER, *flags, *self.files("peer")))
+            self.compare_gpu_with("peer")
+        self.timings.append(Timing(f"{self.case.path.stem} {line}", peer, **figures))
+        for name in ("in", "gpu", "simulator", "peer"):
+            (self.folder / name).unlink(missing_ok=True)
 
 
-def print_bandwidth(checks: list[CaseCheck], gpu: dict[str, Any]) -> None:
-    print(f"\n{'case':40} {'kernel':13} {'MB':>8} {'us':>9} {'GB/s':>7} copy GB/s of copy")
-    for check in checks:
-        for line, launches in check.benches:
-            check.attempt(f"bench: {line}", partial(check.time_launches, gpu, line, launches))
+def find_torch(device: str) -> str | None:
+    """The version of this Python's PyTorch, if it can use that device."""
+    try:
+        return call(sys.executable, TORCH_PEER, "--device", device).strip()
+    except CheckError:
+        return None
 
 
 def parse_options() -> argparse.Namespace:
@@ -211,6 +209,9 @@ def main() -> int:
     options.arch = options.arch or gpu["arch"]
     driver = f"{gpu['driver'] // 1000}.{gpu['driver'] % 1000 // 10}"
     print(f"{gpu['name']} ({gpu['arch']}), CUDA {driver} driver, code for {options.arch}")
+    is_mock = gpu["name"] == MOCK_GPU
+    options.torch_device = "cpu" if is_mock else "cuda"
+    options.torch = find_torch(options.torch_device)
 
     with (
         tempfile.TemporaryDirectory(prefix="kiln-") as scratch,
@@ -220,14 +221,21 @@ def main() -> int:
         with ThreadPoolExecutor(options.jobs) as pool:
             list(pool.map(CaseCheck.check, checks))
         # Only now, when nothing else uses the GPU.
-        print_bandwidth(checks, gpu)
+        for check in checks:
+            check.bench()
+    print_speed([t for check in checks for t in check.timings], gpu["l2_bytes"], is_mock=is_mock)
 
     failed = sum(check.failed for check in checks)
     print(f"\n{len(checks) - failed} passed, {failed} failed")
     if not options.sanitizer:
         reason = "--no-sanitizer was given" if options.no_sanitizer else "it was not found on PATH"
         print(f"compute-sanitizer did NOT run: {reason}")
-    if gpu["name"] == MOCK_GPU:
+    if options.torch:
+        print(f"The peer is PyTorch {options.torch}.")
+    else:
+        print(f"PyTorch did NOT run: {sys.executable} has none for this GPU.")
+        print("The results of the `bench` lines of cases with a peer were not checked.")
+    if is_mock:
         print("The driver is a mock: nothing ran on a GPU.")
     return 1 if failed else 0
 

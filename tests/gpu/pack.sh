@@ -41,9 +41,10 @@ for package in "${packages[@]}"; do
   if [[ -e $notice ]]; then cp "$notice" "$bundle/licenses/$package"; fi
 done
 
-cp "$root"/tests/gpu/{cases,gpu_check,tensors}.py "$bundle/check/"
+cp "$root"/tests/gpu/{cases,gpu_check,speed,tensors,torch_peer}.py "$bundle/check/"
 ln -s check/gpu_check.py "$bundle/gpu-check"
 cp -r "$root/tests/file/run" "$bundle/cases"
+cp -r "$root/tests/bench/kernels" "$bundle/cases/speed"
 cp "$root/docs/gpu-check.md" "$bundle/README.md"
 
 tar -C "$scratch" --owner=0 --group=0 --sort=name -c kiln-gpu-check | xz -1 -T0 >"$scratch/packed"

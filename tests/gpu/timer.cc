@@ -1,21 +1,20 @@
 // The part of the GPU check that needs the CUDA driver. It prints JSON.
 //
-//   kiln-timer                                   describes the first GPU
-//   kiln-timer ARTIFACT ENTRY INPUTS BYTES...    times each kernel launch of a call
+//   kiln-timer                          describes the first GPU
+//   kiln-timer ARTIFACT ENTRY INPUTS    times a call's work on the GPU
 //
-// BYTES says how much each launch reads and writes. Beside each, it times a device-to-device copy
-// that moves as much.
+// Beside the call, it times a device-to-device copy that moves as many bytes as the call's
+// arguments and results have.
 
 #include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <numeric>
 #include <string>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "client/io/safetensors.h"
 #include "client/io/terminal.h"
 #include "client/runtime/cuda_driver.h"
@@ -76,7 +75,7 @@ class Stopwatch {
   CUevent stop_ = nullptr;
 };
 
-// A GPU that notes how long each launch takes.
+// A GPU that notes how long each launch, copy and clearing takes.
 class TimedDevice final : public Device {
  public:
   TimedDevice(Device& gpu, Stopwatch& stopwatch) : gpu_(gpu), stopwatch_(stopwatch) {}
@@ -100,10 +99,10 @@ class TimedDevice final : public Device {
     return gpu_.CopyToHost(to, from, stream);
   }
   absl::Status Copy(DeviceAddress to, DeviceAddress from, size_t bytes, Stream stream) override {
-    return gpu_.Copy(to, from, bytes, stream);
+    return Time([&] { return gpu_.Copy(to, from, bytes, stream); });
   }
   absl::Status Clear(DeviceAddress address, size_t bytes, Stream stream) override {
-    return gpu_.Clear(address, bytes, stream);
+    return Time([&] { return gpu_.Clear(address, bytes, stream); });
   }
 
  private:
@@ -114,16 +113,18 @@ class TimedDevice final : public Device {
 
     absl::Status Launch(const LaunchShape& shape, std::span<const uint64_t> arguments,
                         Stream stream) override {
-      KILN_ASSIGN_OR_RETURN(device_.seconds_.emplace_back(), device_.stopwatch_.Seconds([&] {
-        return kernel_->Launch(shape, arguments, stream);
-      }));
-      return absl::OkStatus();
+      return device_.Time([&] { return kernel_->Launch(shape, arguments, stream); });
     }
 
    private:
     TimedDevice& device_;
     std::unique_ptr<LoadedKernel> kernel_;
   };
+
+  absl::Status Time(const std::function<absl::Status()>& queue_work) {
+    KILN_ASSIGN_OR_RETURN(seconds_.emplace_back(), stopwatch_.Seconds(queue_work));
+    return absl::OkStatus();
+  }
 
   Device& gpu_;
   Stopwatch& stopwatch_;
@@ -151,8 +152,8 @@ absl::StatusOr<double> TimeCopy(Device& gpu, Stopwatch& stopwatch, size_t bytes_
 }
 
 // Each repeat is a whole call on fresh inputs, since a kernel may change its own.
-absl::StatusOr<std::string> TimeLaunches(Device& gpu, Stopwatch& stopwatch,
-                                         std::span<const std::string> words) {
+absl::StatusOr<std::string> TimeCall(Device& gpu, Stopwatch& stopwatch,
+                                     std::span<const std::string> words) {
   KILN_ASSIGN_OR_RETURN(const v1::Artifact artifact, ReadArtifact(words[0]));
   TimedDevice device(gpu, stopwatch);
   KILN_ASSIGN_OR_RETURN(const Executable executable,
@@ -162,29 +163,25 @@ absl::StatusOr<std::string> TimeLaunches(Device& gpu, Stopwatch& stopwatch,
     names.push_back(parameter.name());
   }
   KILN_ASSIGN_OR_RETURN(const auto arguments, io::ReadArguments(words[2], names));
-  const std::span<const std::string> sizes = words.subspan(3);
 
-  std::vector<std::vector<double>> samples(sizes.size());
-  for (int repeat = 0; repeat < kRepeats; ++repeat) {
-    KILN_RETURN_IF_ERROR(RunOnHostTensors(executable, arguments).status());
+  const auto add_bytes = [](size_t sum, const HostTensor& tensor) {
+    return sum + tensor.bytes.size();
+  };
+  const size_t argument_bytes =
+      std::accumulate(arguments.begin(), arguments.end(), size_t{0}, add_bytes);
+  size_t bytes = 0;
+  size_t launches = 0;
+  std::vector<double> samples(kRepeats);
+  for (double& sample : samples) {
+    KILN_ASSIGN_OR_RETURN(const auto results, RunOnHostTensors(executable, arguments));
+    bytes = std::accumulate(results.begin(), results.end(), argument_bytes, add_bytes);
     const std::vector<double> seconds = device.TakeSeconds();
-    if (seconds.size() != sizes.size()) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("the call made %d launches, not %d", seconds.size(), sizes.size()));
-    }
-    for (size_t i = 0; i < seconds.size(); ++i) samples[i].push_back(seconds[i]);
+    launches = seconds.size();
+    sample = std::reduce(seconds.begin(), seconds.end());
   }
-
-  std::vector<std::string> rows;
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    size_t bytes = 0;
-    if (!absl::SimpleAtoi(sizes[i], &bytes))
-      return absl::InvalidArgumentError("BYTES is no number");
-    KILN_ASSIGN_OR_RETURN(const double copy_seconds, TimeCopy(gpu, stopwatch, bytes));
-    rows.push_back(absl::StrFormat(R"({"seconds": %g, "copy_seconds": %g})", Median(samples[i]),
-                                   copy_seconds));
-  }
-  return absl::StrFormat("[%s]", absl::StrJoin(rows, ", "));
+  KILN_ASSIGN_OR_RETURN(const double copy_seconds, TimeCopy(gpu, stopwatch, bytes));
+  return absl::StrFormat(R"({"launches": %d, "bytes": %d, "seconds": %g, "copy_seconds": %g})",
+                         launches, bytes, Median(samples), copy_seconds);
 }
 
 absl::StatusOr<std::string> Answer(std::span<const std::string> words) {
@@ -208,12 +205,12 @@ absl::StatusOr<std::string> Answer(std::span<const std::string> words) {
     return absl::StrFormat(R"({"name": "%s", "arch": "sm_%d%d", "driver": %d, "l2_bytes": %d})",
                            name, version.major, version.minor, version.driver, l2_bytes);
   }
-  if (words.size() < 3) {
-    return absl::InvalidArgumentError("usage: kiln-timer [ARTIFACT ENTRY INPUTS BYTES...]");
+  if (words.size() != 3) {
+    return absl::InvalidArgumentError("usage: kiln-timer [ARTIFACT ENTRY INPUTS]");
   }
   Stopwatch stopwatch(driver, *gpu);
   KILN_RETURN_IF_ERROR(stopwatch.Prepare(l2_bytes));
-  return TimeLaunches(*gpu, stopwatch, words);
+  return TimeCall(*gpu, stopwatch, words);
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ def peak_bytes_of(pid: int) -> int:
 @dataclass(frozen=True)
 class Compiled:
     cpu_seconds: float  # Of the client, the daemon and its worker.
-    peak_bytes: int  # The sum of their peaks.
+    peak_bytes: int  # The daemon's and the worker's, summed.
     plan_seconds: float
     assembler_seconds: float
     kernels_assembled: int
@@ -79,7 +79,7 @@ class Service:
         stats = json.loads((self.folder / "stats").read_text())
         return Compiled(
             cpu_seconds=served + usage.ru_utime + usage.ru_stime,
-            peak_bytes=1024 * usage.ru_maxrss + sum(map(peak_bytes_of, self.pids)),
+            peak_bytes=sum(map(peak_bytes_of, self.pids)),
             plan_seconds=int(stats["plan_micros"]) / 1e6,
             assembler_seconds=int(stats["assemble_micros"]) / 1e6,
             kernels_assembled=stats["kernels_assembled"],

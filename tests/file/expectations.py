@@ -38,10 +38,6 @@ class Expectations(Case):
             for severity, code in re.findall(r"// (error|warning): ([\w-]+)", line)
         )
 
-    @property
-    def rejected(self) -> bool:
-        return any(severity == "error" for _, severity, _ in self.findings)
-
     def check_spelling(self) -> None:
         """A directive with a typo would check nothing."""
         for indent, name in re.findall(r"^([ \t]*)// ([a-z-]+):", self.text, re.MULTILINE):

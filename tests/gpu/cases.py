@@ -64,6 +64,10 @@ class Case:
         return str(re.findall(r"\bfunc\s+@([\w.]+)", re.sub(r"//.*", "", self.text))[-1])
 
     @property
+    def rejected(self) -> bool:
+        return re.search(r"// error: [\w-]", self.text) is not None
+
+    @property
     def exact(self) -> bool:
         return "exact" in self.directive("compare")
 

@@ -116,11 +116,14 @@ class CaseCheck:
 
     def compile(self) -> None:
         case = self.case
-        if not case.calls("run"):
+        if not case.calls("run") and not case.rejected:
             raise CheckError("the case has no `// run:` line")
         called = {name for kind in ("run", "refuse", "bench") for name, _ in case.calls(kind)}
         flags = [*(f"--entry={name}" for name in sorted(called)), *case.flags]
-        call("kiln", "compile", case.path, *flags, "--arch", self.options.arch, "-o", self.artifact)
+        flags += [f"--arch={self.options.arch}", f"--output={self.artifact}"]
+        call("kiln", "compile", case.path, *flags, status=int(case.rejected))
+        if case.rejected:
+            return
         for entry in json.loads(call("kiln", "inspect", self.artifact, "--json"))["entry_points"]:
             self.parameters[entry["name"]] = entry["parameters"]
 

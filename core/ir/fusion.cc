@@ -328,12 +328,16 @@ void Fusion::EraseBody(BodyId body) {
   Free(body);
 }
 
+// GCC 12 takes the move of an empty InlinedVector for a read of its elements.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
 BlockId Fusion::AddBlock(BodyId body, std::string label, Location location) {
   const BlockId block =
       Register(Block{.label = std::move(label), .location = std::move(location), .body = body});
   Change(body).blocks.push_back(block);
   return block;
 }
+#pragma GCC diagnostic pop
 
 void Fusion::SetLabel(BlockId block, std::string label) { Change(block).label = std::move(label); }
 

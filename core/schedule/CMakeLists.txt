@@ -33,4 +33,10 @@ kiln_library(kiln_core_schedule
     threads.cc
     transpose.cc
     updates.cc
+    # Tiled products.
+    matmul.cc
+    product_space.cc
+    product_tiling.cc
+    shared_tile.cc
+    tile_product.cc
   DEPS kiln_core_codegen absl::node_hash_map)

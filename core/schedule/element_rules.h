@@ -26,6 +26,9 @@ Values LowerReduce(Evaluator& e, const Expr& expr, const Point& point);
 Values LowerScan(Evaluator& e, const Expr& expr, const Point& point);
 Values LowerMatmul(Evaluator& e, const Expr& expr, const Site& site);
 
+// a * b + total, in the total's dtype.
+ValueId MultiplyAdd(KernelWriter& code, ValueId a, ValueId b, ValueId total);
+
 // The element of a `matmul`'s left (0) or right (1) factor that the result's takes at step `k`.
 Coordinates FactorCoordinates(Evaluator& e, const Expr& matmul, size_t factor,
                               const Coordinates& at, const Extent& k);

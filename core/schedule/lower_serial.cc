@@ -6,7 +6,6 @@
 #include "core/schedule/element_rules.h"
 
 namespace kiln::core {
-namespace {
 
 ValueId MultiplyAdd(KernelWriter& code, ValueId a, ValueId b, ValueId total) {
   const Dtype dtype = code.dtype(total);
@@ -15,8 +14,6 @@ ValueId MultiplyAdd(KernelWriter& code, ValueId a, ValueId b, ValueId total) {
   if (IsFloat(dtype)) return code.Instruction(Op::kFma, {a, b, total}, dtype);
   return code.Apply(Op::kAdd, {code.Apply(Op::kMul, {a, b}), total});
 }
-
-}  // namespace
 
 Values LowerReduce(Evaluator& e, const Expr& expr, const Point& point) {
   const Shape& shape = e.ShapeOf(expr.operands[0]);

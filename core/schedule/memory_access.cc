@@ -50,7 +50,8 @@ std::vector<Vector> FindVectors(const Memory& memory, std::span<const Place> pla
   return vectors;
 }
 
-// The first three operands of a load or a store.
+}  // namespace
+
 Values AddressOperands(Indexer& index, const Memory& memory, const Place& place) {
   constexpr int64_t kLongestImmediate = 1 << 23;
   KernelWriter& code = index.code();
@@ -68,8 +69,6 @@ Values AddressOperands(Indexer& index, const Memory& memory, const Place& place)
                                    Dtype::kPointer);
   return {place.valid, address, code.Int(Dtype::kI64, immediate)};
 }
-
-}  // namespace
 
 Memory Memory::Shared(KernelWriter& code, Dtype dtype, int elements) {
   return {.dtype = dtype, .shared_offset = code.AllocateShared(elements * ByteSize(dtype))};

@@ -30,6 +30,8 @@ using Places = absl::InlinedVector<Place, 8>;
 
 // Of an element in global memory.
 ValueId AddressOf(Indexer& index, const Memory& memory, const Extent& offset);
+// The first three operands of a load or a store.
+Values AddressOperands(Indexer& index, const Memory& memory, const Place& place);
 
 // An element that is not valid reads as 0.
 Values LoadElements(Indexer& index, const Memory& memory, std::span<const Place> places);

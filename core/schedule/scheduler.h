@@ -59,6 +59,7 @@ struct Scheduler {
 };
 
 // Each is defined in the file of its name.
+extern const Scheduler kMatmulScheduler;
 extern const Scheduler kRowScheduler;
 extern const Scheduler kColumnScheduler;
 extern const Scheduler kScanScheduler;

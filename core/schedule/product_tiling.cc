@@ -1,0 +1,108 @@
+#include "core/schedule/product_tiling.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+
+namespace kiln::core {
+namespace {
+
+constexpr int kLongestTileSide = 128;
+constexpr int kStepBytes = 64;
+constexpr int kMostStages = 4;
+// Each addition to a sum rounds. An mma makes one for 8 or 16 products.
+constexpr int kLongestFmaSum = 1024;
+constexpr int kLongestMmaSum = 16 * 1024;
+
+Dtype SumDtype(Dtype from, Dtype to) {
+  if (!IsFloat(to)) return ByteSize(to) == 8 ? Dtype::kI64 : Dtype::kI32;
+  return from == Dtype::kF64 || to == Dtype::kF64 ? Dtype::kF64 : Dtype::kF32;
+}
+
+double LikelyValue(Indexer& index, const Extent& extent) {
+  return std::min(NominalValue(extent), static_cast<double>(index.Range(extent).high));
+}
+
+// Whether the tile stays within a thread's registers and a block's shared memory.
+bool TileFits(const ProductTiling& tiling, Dtype result, const Target& target) {
+  const int area = tiling.sides[0].length * tiling.sides[1].length;
+  const int registers =
+      area / kProductThreads * ByteSize(tiling.summed) / 4 * (tiling.steps_per_part != 0 ? 2 : 1);
+  int budget = target.accumulator_registers;
+  for (const ProductTiling::Side& side : tiling.sides) {
+    // The FMA path holds more of the factors, and so does a thread that passes them on.
+    if (tiling.uses_mma && side.is_async) continue;
+    budget = std::min(budget, target.accumulator_registers / (side.access.width == 1 ? 4 : 2));
+  }
+  return registers <= budget && area * ByteSize(result) <= target.static_shared_bytes;
+}
+
+void ChooseTile(Evaluator& e, const ProductSpace& space, ProductTiling& tiling) {
+  const Target& target = e.code().options().target;
+  auto& [rows, columns] = tiling.sides;
+  const auto likely = [&](const ProductTiling::Side& side) {
+    return LikelyValue(e.index(), space.sides[side.factor]);
+  };
+  for (ProductTiling::Side& side : tiling.sides) {
+    side.length = kLeastTileSide;
+    while (side.length < kLongestTileSide && side.length < likely(side)) side.length *= 2;
+  }
+  const auto fills_gpu = [&] {
+    return LikelyValue(e.index(), space.batch) * std::ceil(likely(rows) / rows.length) *
+               std::ceil(likely(columns) / columns.length) >=
+           target.multiprocessors;
+  };
+  while (rows.length * columns.length > kUsualTileSide * kUsualTileSide &&
+         !(fills_gpu() && TileFits(tiling, e.DtypeOf(space.matmul->result()), target))) {
+    (rows.length > columns.length ? rows : columns).length /= 2;
+  }
+}
+
+}  // namespace
+
+ProductTiling ProductTiling::Choose(Evaluator& e, const ProductSpace& space) {
+  const CodegenOptions& options = e.code().options();
+  const Dtype from = e.DtypeOf(space.matmul->operands[0]);
+  ProductTiling tiling{.summed = SumDtype(from, e.DtypeOf(space.matmul->result()))};
+  tiling.uses_mma = options.target.has_mma() && tiling.summed == Dtype::kF32 &&
+                    (IsHalf(from) || options.allow_tf32);
+  tiling.staged = tiling.uses_mma ? from : tiling.summed;
+  tiling.step = kStepBytes / ByteSize(tiling.staged);
+
+  // A second set of sums would halve the tensor cores' tile, so a symbolic length gets none there.
+  const int longest = tiling.uses_mma ? kLongestMmaSum : kLongestFmaSum;
+  const bool is_long = tiling.uses_mma ? LikelyValue(e.index(), space.inner) > longest
+                                       : e.index().Range(space.inner).high > longest;
+  if (tiling.summed == Dtype::kF32 && is_long) tiling.steps_per_part = longest / 2 / tiling.step;
+
+  const size_t last = SideOfOutput(e, space);
+  const int widest = kVectorBytes / ByteSize(tiling.staged);
+  const bool keeps_bits =
+      from == tiling.staged || (!IsFloat(from) && ByteSize(from) == ByteSize(tiling.staged));
+  for (const size_t factor : {0, 1}) {
+    const FactorAccess access = FactorAccess::Of(e, space, factor, widest);
+    tiling.sides[factor == last ? 1 : 0] = {.factor = factor,
+                                            .access = access,
+                                            .is_async = options.target.has_mma() && keeps_bits &&
+                                                        access.is_loaded && !access.is_cast &&
+                                                        access.width == widest};
+  }
+  ChooseTile(e, space, tiling);
+  tiling.stages =
+      tiling.sides[0].is_async && tiling.sides[1].is_async
+          ? std::min(kMostStages, options.target.static_shared_bytes / tiling.stage_bytes())
+          : 2;
+  return tiling;
+}
+
+std::string ProductTiling::ToString() const {
+  const auto way = [&](size_t factor) {
+    return sides[sides[0].factor == factor ? 0 : 1].is_async ? "cp.async" : "registers";
+  };
+  return absl::StrFormat("tiles of %d x %d x %d with %s, in %d stages, fed by %s and %s",
+                         sides[0].length, sides[1].length, step, uses_mma ? "mma" : "fma", stages,
+                         way(0), way(1));
+}
+
+}  // namespace kiln::core

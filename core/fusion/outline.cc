@@ -7,6 +7,19 @@
 
 namespace kiln::core {
 
+namespace {
+
+Access AccessTo(const Fusion& function, ValueId parameter) {
+  const std::vector<Use>& uses = function[parameter].uses;
+  const auto writer = std::ranges::find_if(
+      uses, [&](Use use) { return use.operand == 0 && Has(function[use.expr].op, kInPlace); });
+  if (writer == uses.end()) return Access::kRead;
+  return uses.size() == 1 && function[writer->expr].op == Op::kStore ? Access::kOut
+                                                                     : Access::kInout;
+}
+
+}  // namespace
+
 Fusion Outline(const Segment& segment, std::string name) {
   const Fusion& parent = segment.fusion;
   Fusion outlined(parent.container());
@@ -17,13 +30,8 @@ Fusion Outline(const Segment& segment, std::string name) {
 
   Cloner cloner(parent, outlined);
   for (const Segment::Input& input : segment.inputs) {
-    const bool is_written = std::ranges::any_of(segment.outputs, [&](ValueId output) {
-      const Expr& writer = *parent.definition(output);
-      return Has(writer.op, kInPlace) && writer.operands[0] == input.value;
-    });
     outlined.AddArgument(outlined.entry(), cloner.Clone(input.value));
-    signature.parameters.push_back(
-        {is_written ? Access::kInout : Access::kRead, !input.by_value, input.unaligned});
+    signature.parameters.push_back({Access::kRead, !input.by_value, input.unaligned});
   }
   for (const ExprId expr : segment.exprs) cloner.Clone(expr, {outlined.entry()});
   Expr leaving{.op = Op::kReturn, .location = signature.location};
@@ -32,6 +40,9 @@ Fusion Outline(const Segment& segment, std::string name) {
     signature.results.push_back(parent.type(output));
   }
   outlined.AddExpr(std::move(leaving), {outlined.entry()});
+  for (size_t i = 0; i < segment.inputs.size(); ++i) {
+    signature.parameters[i].access = AccessTo(outlined, outlined.inputs()[i]);
+  }
   return outlined;
 }
 

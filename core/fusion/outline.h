@@ -11,7 +11,7 @@
 namespace kiln::core {
 
 // Copies a segment into a function of its own, in the same container. Its results are the segment's
-// outputs, and what it writes in place is an `inout` parameter.
+// outputs, and what it writes in place is an `inout` or `out` parameter.
 Fusion Outline(const Segment& segment, std::string name);
 
 // The statement that stands for an outlined segment, and defines its outputs.

@@ -21,11 +21,13 @@ ElementsByResult ForEachPoint(Evaluator& e, ValueSpan operands, size_t results, 
   return by_result;
 }
 
-Values LowerGather(Evaluator& e, const Expr& expr, const Site& site) {
-  const Site table = TablePoints(e, expr, site);
+// An element that is out of range is 0, which the facts about the result allow for.
+Values LowerIndexedRead(Evaluator& e, const Expr& expr, const Site& site) {
+  const Site table =
+      expr.op == Op::kGather ? TablePoints(e, expr, site) : PointsInWhole(e, expr, site);
   Values values = e.Evaluate(expr.operands[0], table);
-  // A load gives 0 by itself for a window that is dropped.
-  if (e.InputPosition(expr.operands[0])) return values;
+  // A predicated load gives 0 by itself.
+  if (e.InputPosition(expr.operands[0]) && !e.ShapeOf(expr.operands[0]).empty()) return values;
   for (size_t i = 0; i < site.size(); ++i) {
     if (e[table[i]].valid == e[site[i]].valid) continue;
     values[i] = e.code().Select(e[table[i]].valid, values[i],
@@ -73,9 +75,8 @@ ElementsByResult LowerElements(Evaluator& e, const Expr& expr, const Site& site)
     case Op::kPad:
       return {LowerPad(e, expr, site)};
     case Op::kGather:
-      return {LowerGather(e, expr, site)};
     case Op::kLoadTile:
-      return {e.Evaluate(expr.operands[0], PointsInWhole(e, expr, site))};
+      return {LowerIndexedRead(e, expr, site)};
     case Op::kStore:
       return {e.Evaluate(expr.operands[1], site)};
 

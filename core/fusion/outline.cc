@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "core/ir/buffers.h"
 #include "core/ir/cloner.h"
 
 namespace kiln::core {
@@ -14,8 +15,9 @@ Access AccessTo(const Fusion& function, ValueId parameter) {
   const auto writer = std::ranges::find_if(
       uses, [&](Use use) { return use.operand == 0 && Has(function[use.expr].op, kInPlace); });
   if (writer == uses.end()) return Access::kRead;
-  return uses.size() == 1 && function[writer->expr].op == Op::kStore ? Access::kOut
-                                                                     : Access::kInout;
+  const bool is_read =
+      uses.size() > 1 || !Overwrites(Module(function.container()), function[writer->expr], 0);
+  return is_read ? Access::kInout : Access::kOut;
 }
 
 }  // namespace

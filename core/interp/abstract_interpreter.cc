@@ -18,7 +18,9 @@
 #include "core/interp/body_frames.h"
 #include "core/interp/control_frames.h"
 #include "core/interp/fact_rules.h"
+#include "core/ir/effects.h"
 #include "core/ir/symbols.h"
+#include "core/ir/walk.h"
 
 namespace kiln::core {
 namespace {
@@ -336,6 +338,16 @@ absl::StatusOr<std::unique_ptr<LoopCounter>> AbstractActivation::Count(const Exp
 }
 
 absl::StatusOr<std::unique_ptr<ElementLoop>> AbstractActivation::Iterate(const Expr& expr) {
+  // A thread that fails in the body gives 0, and the kernels after it still run on these facts.
+  bool can_fail = false;
+  Walk(function(), expr.bodies.front(), [&](ExprId id) {
+    const Expr& inner = function()[id];
+    can_fail |= inner.op == Op::kCall || HasSideEffect(function(), inner) ||
+                !ObligationsOf(function(), inner).empty();
+  });
+  for (const ValueId result : can_fail ? ValueSpan(expr.results) : ValueSpan()) {
+    Receive(result, ValueFacts::Exactly(function().type(result).dtype, 0), /*closes_loop=*/false);
+  }
   if (expr.op == Op::kMap) return std::make_unique<AbstractMap>(*this, expr);
   return std::make_unique<AbstractCombiner>(*this, expr);
 }

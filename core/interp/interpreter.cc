@@ -12,7 +12,7 @@
 #include "core/interp/control_frames.h"
 #include "core/interp/element_schedule.h"
 #include "core/interp/exactness.h"
-#include "core/ir/typing.h"
+#include "core/ir/effects.h"
 
 namespace kiln::core {
 namespace {
@@ -51,11 +51,7 @@ class ConcreteRun {
 
   const std::vector<Obligation>& ObligationsOf(const Fusion& function, const Expr& expr) {
     const auto [entry, is_new] = obligations_.try_emplace(&expr);
-    if (is_new && !Has(expr.op, kElementwise)) {
-      Typing typing(&machine_.module(), function, expr);
-      typing.Run();
-      entry->second = typing.obligations();
-    }
+    if (is_new) entry->second = OpenObligations(machine_.module(), function, expr);
     return entry->second;
   }
 

@@ -22,9 +22,7 @@ bool CanFailOnData(const Fusion& fusion, const Expr& expr) {
 
 std::vector<Obligation> OpenObligations(const Module& module, const Fusion& fusion,
                                         const Expr& expr) {
-  const bool has_none = Has(expr.op, kElementwise | kInternal | kTerminator) ||
-                        (Has(expr.op, kControl) && expr.op != Op::kCall);
-  if (has_none) return {};
+  if (expr.op != Op::kCall) return ObligationsOf(fusion, expr);
   Typing typing(&module, fusion, expr);
   typing.Run();
   return typing.obligations();

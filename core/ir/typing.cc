@@ -306,11 +306,13 @@ bool Typing::ExpectLength(absl::string_view attribute, size_t length, size_t wan
 }
 
 std::vector<Obligation> ObligationsOf(const Fusion& fusion, const Expr& expr) {
-  if (Has(expr.op, kElementwise | kTerminator) || expr.op == Op::kMap) return {};
+  if (Has(expr.op, kElementwise | kControl | kInternal | kTerminator) || expr.op == Op::kMap) {
+    return {};
+  }
   Diagnostics diagnostics;
   Typing typing(nullptr, fusion, expr, &diagnostics);
   if (typing.Run() || !diagnostics.has_errors()) return typing.obligations();
-  // Inlining can show that a statement never succeeds. That fails only the runs that reach it.
+  // A later axiom can show that a statement never succeeds. That fails only the runs that reach it.
   return {{{0, Comparison::kNe, 0, expr.location}, diagnostics.Sorted().front().message}};
 }
 

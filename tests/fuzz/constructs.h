@@ -21,6 +21,8 @@ void WriteCast(Writer& w);
 void WriteInexact(Writer& w);
 void WriteCheck(Writer& w);
 void WriteReduction(Writer& w);
+// Of a matrix so large that blocks have to share its rows or columns.
+void WriteLargeReduction(Writer& w);
 void WriteMatmul(Writer& w);
 void WriteFlatMatrices(Writer& w);
 void WriteNetwork(Writer& w);
@@ -45,6 +47,8 @@ void WriteWhile(Writer& w);
 void WriteRegion(Writer& w);
 void WriteMap(Writer& w);
 void WriteGeneralReduction(Writer& w);
+// A combiner that may have `order=any`.
+std::string AssociativeBody(Writer& w, const Slots& totals, bool commutative);
 // A body that runs `runs` times in a kernel, from scalars to scalars.
 std::string PerElementBody(Writer& w, const Slots& arguments, const Slots& results, int64_t runs);
 

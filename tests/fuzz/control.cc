@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tests/fuzz/constructs.h"
 
 namespace kiln::core::fuzz {
@@ -256,6 +257,32 @@ std::string PerElementBody(Writer& w, const Slots& arguments, const Slots& resul
   return body;
 }
 
+std::string AssociativeBody(Writer& w, const Slots& totals, bool commutative) {
+  Vars arguments;
+  for (int side = 0; side < 2; ++side) {
+    for (const Slot& total : totals) arguments.push_back({w.NewName("%c"), total.type});
+  }
+  std::string statements;
+  std::vector<std::string> results;
+  for (size_t i = 0; i < totals.size(); ++i) {
+    const Dtype dtype = totals[i].type.dtype;
+    const std::string& earlier = arguments[i].name;
+    const std::string& later = arguments[totals.size() + i].name;
+    if (!commutative && w.random().Percent(30)) {
+      results.push_back(w.random().Percent(50) ? earlier : later);
+      continue;
+    }
+    const Op op = IsFloat(dtype)     ? w.random().OneOf({Op::kMin, Op::kMax})
+                  : IsInteger(dtype) ? w.random().OneOf({Op::kAdd, Op::kMul, Op::kXor, Op::kMin})
+                                     : w.random().OneOf({Op::kAnd, Op::kOr, Op::kXor});
+    results.push_back(w.NewName("%c"));
+    absl::StrAppend(&statements, "\n  ", results.back(), " = ", Name(op), "(", earlier, ", ", later,
+                    ")");
+  }
+  return absl::StrCat(Declare(arguments), " {", statements, "\n  yield ",
+                      absl::StrJoin(results, ", "), "\n}");
+}
+
 void WriteMap(Writer& w) {
   Vars operands = {w.Any()};
   const Shape shape = operands[0].type.shape;
@@ -290,10 +317,13 @@ void WriteGeneralReduction(Writer& w) {
     for (const int64_t axis : axes) shape.erase(shape.begin() + axis);
     for (const Slot& total : totals) operands.push_back(w.Obtain(total.type));
   }
-  const std::string body = PerElementBody(w, arguments, totals, runs);
+  const bool any_order = w.random().Percent(40);
+  const std::string body = any_order ? AssociativeBody(w, totals, /*commutative=*/!scans)
+                                     : PerElementBody(w, arguments, totals, runs);
+  const char* order = any_order ? ", order=any" : "";
   for (Slot& total : totals) total = {{total.type.dtype, shape}, /*owned=*/true};
-  w.EmitOwner(scans ? w.Call("scan", operands, absl::StrCat("axis=", axes[0]))
-                    : w.Call("reduce", operands, "axes=" + List(axes)),
+  w.EmitOwner(scans ? w.Call("scan", operands, absl::StrCat("axis=", axes[0], order))
+                    : w.Call("reduce", operands, "axes=" + List(axes) + order),
               totals, body);
 }
 

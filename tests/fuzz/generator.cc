@@ -28,6 +28,7 @@ constexpr Construct kConstructs[] = {
     {WriteInexact, 4},
     {WriteCheck, 1, 1},
     {WriteReduction, 10},
+    {WriteLargeReduction, 1},
     {WriteMatmul, 3},
     {WriteFlatMatrices, 3},
     {WriteNetwork, 2},

@@ -269,7 +269,10 @@ void WriteScatter(Writer& w) {
   if (op == "body") {
     if (w.SizeOf(access->slab) * w.scope().runs > 256) return;
     const Slot element{{dtype}};
-    body = PerElementBody(w, {element, element}, {element}, w.SizeOf(access->slab));
+    const bool any_order = w.random().Percent(50);
+    if (any_order) access->attributes += ", order=any";
+    body = any_order ? AssociativeBody(w, {element}, /*commutative=*/true)
+                     : PerElementBody(w, {element, element}, {element}, w.SizeOf(access->slab));
   } else if (op != "add" && !op.empty()) {
     absl::StrAppend(&access->attributes, ", op=", op);
   }

@@ -181,6 +181,37 @@ void WriteReduction(Writer& w) {
   }
 }
 
+void WriteLargeReduction(Writer& w) {
+  if (w.scope().depth != 0 || w.random().Percent(70)) return;
+  const Shape shape = w.random().OneOf<Shape>(
+      {{1, 66001}, {2, 70000}, {2, 20000}, {700, 48}, {40, 1100}, {3001, 7}});
+  const size_t first = w.scope().values.size();
+  const Type type{w.AnyDtype(DtypeClass::kIntegers), shape};
+  Var value = w.Cast(
+      w.Emit("random",
+             {IntegerLiteral(Dtype::kI64, w.random().Below(1000)), IntegerLiteral(Dtype::kI64, 0)},
+             "", {Dtype::kU32, shape}),
+      type.dtype);
+  const auto reduce = [&](const Var& operand, int64_t axis) {
+    const std::string op = w.random().OneOf({"sum", "sum", "max", "min"});
+    return w.Emit("reduce", {operand}, absl::StrCat("op=", op, ", axes=[", axis, "]"),
+                  {type.dtype, {shape[1 - axis]}});
+  };
+  const int64_t axis = w.random().Percent(70) ? 1 : 0;
+  if (w.random().Percent(30)) value = w.Emit("scan", {value}, "op=sum, axis=1", type);
+  if (w.random().Percent(50)) {
+    value = w.Apply(Op::kXor, {value, w.Emit("broadcast", {reduce(value, axis)},
+                                             absl::StrCat("axes=[", 1 - axis, "]"), type)});
+  }
+  reduce(value, axis);
+  if (w.random().Percent(40)) reduce(value, 1 - axis);
+  // Other constructs count on small tensors.
+  for (Var& made : std::span(w.scope().values).subspan(first)) {
+    if (w.Affords(made.type.shape)) continue;
+    (made.used ? made.dead : made.inexact) = true;
+  }
+}
+
 void WriteMatmul(Writer& w) {
   Shape sizes = w.AnyShape(3);  // Rows, inner, columns.
   sizes.resize(3);

@@ -93,16 +93,16 @@ std::pair<Extent, Extent> Indexer::Split(const Extent& index) {
 Extent Indexer::Variable(ValueId value, Interval range, std::optional<Extent> bound) {
   range = range.Meet(Interval::Of(code_.dtype(value)));
   if (range.low >= range.high) return range.is_single() ? static_cast<int64_t>(range.low) : 0;
-  const auto [known, is_new] = by_register_.try_emplace(value);
-  if (!is_new) {
-    const VariableInfo& last = variables_.at(*known->second.symbol());
-    if (last.range == range && last.bound == bound) return known->second;
+  Shape& known = by_register_[value];
+  for (const Extent& variable : known) {
+    const VariableInfo& info = variables_.at(*variable.symbol());
+    if (info.range == range && info.bound == bound) return variable;
   }
   // Padded, so that terms sort by age.
   const std::string name =
       absl::StrCat(std::string(1, kVariableSigil), absl::Dec(variables_.size(), absl::kZeroPad4));
   variables_[name] = {value, range, std::move(bound)};
-  return known->second = Extent::Symbol(name);
+  return known.emplace_back(Extent::Symbol(name));
 }
 
 Extent Indexer::Below(ValueId value, const Extent& bound) {

@@ -94,7 +94,7 @@ class Indexer {
   KernelWriter& code_;
   const Axioms& axioms_;
   absl::flat_hash_map<std::string, VariableInfo> variables_;
-  absl::flat_hash_map<ValueId, Extent> by_register_;  // The newest variable of each.
+  absl::flat_hash_map<ValueId, Shape> by_register_;  // One register can have several bounds.
   absl::flat_hash_map<Extent, Interval> ranges_;
   KernelBuilder::Memo<std::pair<Extent, Dtype>, ValueId> emitted_;
 };

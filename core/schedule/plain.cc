@@ -32,6 +32,7 @@ void LowerPlain(ScheduleWriter& schedule) {
 
 }  // namespace
 
-const Scheduler kPlainScheduler = {"plain", ClaimsAnything, ProbePlain, LowerPlain};
+const Scheduler kPlainScheduler = {"plain",    ClaimsAnything,           ProbePlain,
+                                   LowerPlain, /*shares_anchors=*/false, /*uses_vectors=*/false};
 
 }  // namespace kiln::core

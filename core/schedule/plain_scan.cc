@@ -86,6 +86,8 @@ void LowerPlainScan(ScheduleWriter& schedule) {
 
 }  // namespace
 
-const Scheduler kPlainScanScheduler = {"plain scan", ClaimsScan, ProbePlainScan, LowerPlainScan};
+const Scheduler kPlainScanScheduler = {
+    "plain scan",          ClaimsScan, ProbePlainScan, LowerPlainScan, /*shares_anchors=*/false,
+    /*uses_vectors=*/false};
 
 }  // namespace kiln::core

@@ -30,7 +30,8 @@ void LowerPlainScatter(ScheduleWriter& schedule) {
 
 }  // namespace
 
-const Scheduler kPlainScatterScheduler = {"plain scatter", HasScatter, ProbeScatter,
-                                          LowerPlainScatter};
+const Scheduler kPlainScatterScheduler = {
+    "plain scatter",       HasScatter, ProbeScatter, LowerPlainScatter, /*shares_anchors=*/false,
+    /*uses_vectors=*/false};
 
 }  // namespace kiln::core

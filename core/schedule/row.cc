@@ -57,7 +57,8 @@ std::optional<RowLayout> LayoutInRegisters(Evaluator& e, const RowProblem& probl
   if (longest > target.max_row_threads * kMostElements) return std::nullopt;
   const int width = Indexer::AlignmentOf(space.last_extent(), VectorWidth(e, Product(space.shape)));
   const int vectors = std::max(static_cast<int>(longest) / width, 1);
-  const int wanted = (vectors * width + kPreferredElements - 1) / kPreferredElements;
+  const int wanted =
+      std::min((vectors * width + kPreferredElements - 1) / kPreferredElements, vectors);
   int threads = std::min((wanted + kWarpSize - 1) / kWarpSize * kWarpSize, target.max_row_threads);
   // In a loop over rows, all of a warp must get to each shuffle.
   if (wanted < kWarpSize && problem.columns.empty())

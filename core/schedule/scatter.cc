@@ -132,7 +132,11 @@ void LowerParallelScatter(ScheduleWriter& schedule) {
 
 }  // namespace
 
-const Scheduler kScatterScheduler = {"scatter", ClaimsParallelScatter, ProbeScatter,
-                                     LowerParallelScatter};
+const Scheduler kScatterScheduler = {"scatter",
+                                     ClaimsParallelScatter,
+                                     ProbeScatter,
+                                     LowerParallelScatter,
+                                     /*shares_anchors=*/false,
+                                     /*uses_vectors=*/false};
 
 }  // namespace kiln::core

@@ -1,6 +1,7 @@
 #include "core/schedule/scheduler.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "core/schedule/demand.h"
@@ -14,6 +15,31 @@ const Scheduler* const kSchedulers[] = {
     &kScatterScheduler,      &kTransposeScheduler, &kPointwiseScheduler, &kPlainScanScheduler,
     &kPlainScatterScheduler, &kPlainScheduler,
 };
+
+constexpr int kAlignedLength = 8;  // A vector of halves.
+
+// The symbols that are the last axis of a matrix whose rows the segment tells apart, and of which
+// nothing says whether they hold whole vectors.
+std::set<Extent> UnknownAlignments(const Segment& segment) {
+  const Fusion& fusion = segment.fusion;
+  std::set<Extent> lengths;
+  const auto consider = [&](ValueId value) {
+    const Shape& shape = fusion.type(value).shape;
+    if (shape.size() < 2 || !shape.back().symbol() ||
+        fusion.axioms().Expose(shape.back()) != shape.back())
+      return;
+    const Interval range = fusion.axioms().Range(shape.back());
+    if (range.high - range.low >= kAlignedLength) lengths.insert(shape.back());
+  };
+  for (const ExprId id : segment.exprs) {
+    const Expr& expr = fusion[id];
+    if (expr.op == Op::kMap) return {};
+    if (Has(expr.op, kElementwise) || expr.op == Op::kStore || expr.operands.empty()) continue;
+    for (const ValueId value : expr.operands) consider(value);
+    if (!fusion.type(expr.operands.front()).is_scalar()) consider(expr.results.front());
+  }
+  return lengths;
+}
 
 // A statement that is read at several places gets code for each.
 Verdict CheckCodeGrowth(const Evaluator& e) {
@@ -109,10 +135,30 @@ Verdict Schedulers::Lower(const Segment& segment, bool find_overlays, Schedule& 
     if (Verdict verdict = Probe(segment, note_overlays); !verdict) return verdict;
   }
   const Scheduler& scheduler = InChargeOf(segment);
-  ScheduleWriter writer(segment, options_, schedule);
-  scheduler.lower(writer);
-  schedule.summary = absl::StrCat(scheduler.name, ", ", schedule.summary);
-  return writer.verdict();
+  const auto lower = [&](const Segment& variant, std::vector<Fact> conditions) {
+    ScheduleWriter writer(variant, options_, schedule);
+    writer.AddVariant(std::move(conditions), [&] { scheduler.lower(writer); });
+    schedule.summary = absl::StrCat(scheduler.name, ", ", schedule.summary);
+    return writer.verdict();
+  };
+  const std::set<Extent> lengths =
+      scheduler.uses_vectors ? UnknownAlignments(segment) : std::set<Extent>();
+  if (lengths.empty()) return lower(segment, {});
+
+  Fusion aligned = segment.fusion;
+  Extent leftover = 0;
+  for (const Extent& length : lengths) {
+    aligned.AddAxiom({Mod(length, kAlignedLength), Comparison::kEq, 0});
+    leftover = leftover + Mod(length, kAlignedLength);
+  }
+  const size_t first = schedule.kernels.size();
+  if (Verdict verdict = lower(Segment::Of(aligned), {}); !verdict) return verdict;
+  for (Kernel& kernel : std::span(schedule.kernels).subspan(first)) {
+    kernel.launch.conditions.push_back({leftover, Comparison::kEq, 0});
+  }
+  Verdict verdict = lower(segment, {{leftover, Comparison::kNe, 0}});
+  absl::StrAppend(&schedule.summary, "; with wider accesses where ", leftover.ToString(), " == 0");
+  return verdict;
 }
 
 }  // namespace kiln::core

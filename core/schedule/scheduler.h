@@ -56,6 +56,8 @@ struct Scheduler {
 
   // Each element of an anchor is computed once, however many threads read it.
   bool shares_anchors = false;
+  // Its kernels are faster for a last axis that holds whole vectors.
+  bool uses_vectors = true;
 };
 
 // Each is defined in the file of its name.
@@ -80,7 +82,7 @@ class Schedulers {
   // Whether these statements can be one launch sequence, and are better off so.
   Verdict CanFuse(const Segment& segment);
 
-  // `find_overlays` costs one more probe.
+  // The segment is all of an outlined function. `find_overlays` costs one more probe.
   Verdict Lower(const Segment& segment, bool find_overlays, Schedule& schedule);
 
  private:

@@ -43,8 +43,10 @@ int VectorWidth(Evaluator& e, const Extent& count) {
   const Segment& segment = e.segment();
   int narrowest = kVectorBytes;
   int widest = 1;
+  bool has_bools = false;  // A mask beside numbers does not make the vector longer.
   const auto consider = [&](ValueId value) {
     const Dtype dtype = e.DtypeOf(value);
+    has_bools |= dtype == Dtype::kBool;
     if (dtype != Dtype::kBool) narrowest = std::min(narrowest, ByteSize(dtype));
     widest = std::max(widest, ByteSize(dtype));
   };
@@ -54,7 +56,7 @@ int VectorWidth(Evaluator& e, const Extent& count) {
   for (size_t output = 0; output < segment.outputs.size(); ++output) {
     if (Product(DomainOf(e, output)) == count) consider(segment.outputs[output]);
   }
-  if (narrowest == kVectorBytes) narrowest = 4;
+  if (narrowest == kVectorBytes) narrowest = has_bools ? 1 : 4;
   for (const ExprId id : segment.exprs) {
     if (segment.fusion[id].op == Op::kMap) return 1;  // Each lane would need a copy of the body.
   }

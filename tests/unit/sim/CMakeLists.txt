@@ -13,10 +13,11 @@ kiln_test(sim_test
     counters_test.cc
     faults_test.cc
     fixture.cc
+    huge_offsets_test.cc
     instructions_test.cc
     load_test.cc
     programs_test.cc
     tensor_cores_test.cc
     "${ptx}"
-  DEPS kiln_proto kiln_sim kiln_support CUDA::toolkit)
+  DEPS kiln_core kiln_runtime kiln_sim kiln_support CUDA::toolkit)
 target_compile_definitions(sim_test PRIVATE KILN_SIM_TEST_PTX="${ptx}")

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-deploy/build.sh kilnd kiln-bench-cold kiln-bench-hit kiln-bench-verify >&2
+deploy/build.sh kilnd kiln-bench-cold kiln-bench-hit kiln-bench-verify kiln-bench-sim >&2
 
 python=$(tests/bench/install_peers.sh pip)
 
@@ -13,3 +13,5 @@ echo
 build/bin/kiln-bench-hit tests/bench/kernels/{bias_gelu,layer_norm,rms_norm,softmax}.kir
 echo
 build/bin/kiln-bench-verify
+echo
+build/bin/kiln-bench-sim

@@ -1,12 +1,15 @@
 #include "core/fusion/placement.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "core/codegen/entry_signature.h"
 #include "core/codegen/host_arithmetic.h"
 #include "core/ir/builder.h"
+#include "core/ir/dominance.h"
 #include "core/ir/forwarding.h"
+#include "core/ir/walk.h"
 
 namespace kiln::core {
 namespace {
@@ -24,7 +27,10 @@ class Placer {
 
   absl::flat_hash_set<ValueId> Run() {
     FindHostValues();
-    PullConditions();
+    const Dominance dominance(function_, function_.body());
+    for (const ExprId id : exprs_) {
+      if (SteersHost(function_[id])) PullCondition(function_[id], dominance);
+    }
     for (const ExprId id : exprs_) Connect(id);
     return std::move(on_host_);
   }
@@ -78,20 +84,31 @@ class Placer {
     }
   }
 
-  void PullConditions() {
-    std::vector<ValueId> wanted;
-    for (const ExprId id : exprs_) {
-      if (SteersHost(function_[id])) wanted.push_back(function_[id].operands[0]);
-    }
+  // Moves a condition's arithmetic to the host, if the reads that takes cost no more than reading
+  // the condition would: there is one, or all come before a loop that carries part of it.
+  void PullCondition(const Expr& branch, const Dominance& dominance) {
+    constexpr size_t kMostValues = 64;
+    Values pulled;
+    Values reads;
+    std::vector<ValueId> wanted = {branch.operands[0]};
+    absl::flat_hash_set<ValueId> seen;
     while (!wanted.empty()) {
       const ValueId value = wanted.back();
       wanted.pop_back();
-      const std::optional<ValueSpan> sources =
-          IsOnDevice(value) ? HostSources(value) : std::nullopt;
-      if (!sources) continue;
-      on_host_.insert(value);
-      wanted.insert(wanted.end(), sources->begin(), sources->end());
+      if (!IsOnDevice(value) || !seen.insert(value).second) continue;
+      if (seen.size() > kMostValues) return;
+      const std::optional<ValueSpan> sources = HostSources(value);
+      (sources ? pulled : reads).push_back(value);
+      if (sources) wanted.insert(wanted.end(), sources->begin(), sources->end());
     }
+    const auto is_carried = [&](ValueId value) { return !function_.definition(value); };
+    const bool allows_several = std::ranges::any_of(pulled, is_carried);
+    for (const ValueId value : reads) {
+      const BlockId block = DefiningBlock(function_, value);
+      if (!dominance.Dominates(block, branch.block)) return;
+      if (reads.size() > 1 && (!allows_several || block == branch.block)) return;
+    }
+    on_host_.insert(pulled.begin(), pulled.end());
   }
 
   // Right where the value is made, which is before anything can write over it.

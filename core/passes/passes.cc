@@ -26,6 +26,7 @@ std::vector<const Pass*> LoweringPasses() {
 
       // Down to one flat body for each entry point and kernel.
       &kInlinePass,
+      &kFoldConstantsPass,  // While a loop is still one statement.
       &kCanonicalizePass,
       &kFlattenControlPass,
 

@@ -52,9 +52,9 @@ class BodyLowering {
 
   void RunStatement(ExprId id) {
     const Expr& expr = fusion_[id];
-    if (Has(expr.op, kInPlace)) {
+    if (Has(expr.op, kInPlace) && expr.op != Op::kStore) {
       return code_.Refuse(
-          Verdict::Refuse("%s cannot write in place inside a kernel's body", Name(expr.op)));
+          Verdict::Refuse("%s needs a buffer, and the body of a kernel has none", Name(expr.op)));
     }
     const auto require = [&](ValueId holds, std::string message) {
       code_.Report(code_.Apply(Op::kNot, {holds}), expr, std::move(message));

@@ -2,6 +2,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/interp/scalar_ops.h"
 #include "core/ir/effects.h"
 #include "core/ir/symbols.h"
 #include "core/ir/walk.h"
@@ -11,19 +12,30 @@
 namespace kiln::core {
 namespace {
 
+// Inlining leaves these: integer arithmetic on extents that have become numbers.
+std::optional<Element> KnownElement(const Fusion& fusion, ValueId value, int depth = 6) {
+  if (const std::optional<Element> constant = ScalarConstant(fusion, value)) return constant;
+  const Expr* expr = fusion.definition(value);
+  if (!expr || depth == 0 || !fusion.type(value).is_scalar()) return std::nullopt;
+  if (expr->op == Op::kDim) return AsExtent(fusion, value).value_or(Extent::Unknown()).constant();
+  if (!Has(expr->op, kElementwise)) return std::nullopt;
+  const Dtype dtype = fusion.type(expr->operands.back()).dtype;
+  if (IsFloat(dtype)) return std::nullopt;
+  absl::InlinedVector<Element, 3> elements;
+  for (const ValueId operand : expr->operands) {
+    const std::optional<Element> element = KnownElement(fusion, operand, depth - 1);
+    if (!element) continue;
+    const bool decides = dtype == Dtype::kBool && expr->op == (*element != 0 ? Op::kOr : Op::kAnd);
+    if (decides) return element;
+    elements.push_back(*element);
+  }
+  if (elements.size() != expr->operands.size()) return std::nullopt;
+  return EvaluateElement(expr->op, dtype, fusion.type(value).dtype, elements);
+}
+
 std::optional<bool> KnownOutcome(const Fusion& fusion, ValueId condition) {
-  if (const std::optional<Element> constant = ScalarConstant(fusion, condition))
-    return *constant != 0;
-  // Inlining leaves these: a test of an extent that has become a number.
-  const Expr* test = fusion.definition(condition);
-  if (!test || !Has(test->op, kComparison)) return std::nullopt;
-  const auto number = [&](size_t i) {
-    return AsExtent(fusion, test->operands[i]).value_or(Extent::Unknown()).constant();
-  };
-  const std::optional<int64_t> left = number(0);
-  const std::optional<int64_t> right = left ? number(1) : std::nullopt;
-  if (!left || !right) return std::nullopt;
-  return CompareWithZero(Interval::Exactly(absl::int128(*left) - *right), ComparisonOf(test->op));
+  const std::optional<Element> element = KnownElement(fusion, condition);
+  return element ? std::optional(*element != 0) : std::nullopt;
 }
 
 // Whether flattening a statement would leave no choice and no loop, or cut off what follows it.
@@ -45,7 +57,7 @@ bool IsDecided(const Fusion& fusion, const Expr& expr) {
 bool MakesNoTrip(const Fusion& fusion, const Expr& loop) {
   int64_t bounds[3];
   for (size_t i = 0; i < 3; ++i) {
-    const std::optional<Element> constant = ScalarConstant(fusion, loop.operands[i]);
+    const std::optional<Element> constant = KnownElement(fusion, loop.operands[i]);
     if (!constant) return false;
     bounds[i] = static_cast<int64_t>(*constant);
   }

@@ -33,8 +33,10 @@ absl::Status CheckPosition(const char* what, uint32_t position, int64_t count) {
 absl::Status CheckPositions(const char* what,
                             const google::protobuf::RepeatedField<uint32_t>& positions,
                             int64_t count) {
-  if (positions.empty()) return absl::OkStatus();
-  return CheckPosition(what, *std::max_element(positions.begin(), positions.end()), count);
+  for (const uint32_t position : positions) {
+    KILN_RETURN_IF_ERROR(CheckPosition(what, position, count));
+  }
+  return absl::OkStatus();
 }
 
 // Calls `check(item, position)` on each item, and says which one failed.

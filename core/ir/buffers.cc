@@ -1,6 +1,7 @@
 #include "core/ir/buffers.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/ir/forwarding.h"
 #include "core/ir/walk.h"
@@ -84,7 +85,7 @@ Buffers::Buffers(const Module& module) : module_(module) {
     for (const Fusion* function : order) recursive |= Summarize(*function);
   }
   // Callers first, since what they consume reaches back into what their callees return.
-  for (auto function = order.rbegin(); function != order.rend(); ++function) Classify(**function);
+  for (const Fusion* function : order | std::views::reverse) Classify(*function);
 }
 
 const Buffers::Entry& Buffers::EntryOf(ValueId value) const {

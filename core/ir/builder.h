@@ -42,7 +42,7 @@ class Builder {
   ValueId Cast(ValueId value, Dtype to);
   ValueId Reshape(ValueId value, Shape to);
   // A literal is no operand for a terminator, or for a statement whose other operands are literals.
-  ValueId Materialize(ValueId value);
+  ValueId Materialize(ValueId id);
 
   ExprId Branch(const Jump& to);
   ExprId Branch(ValueId condition, const Jump& if_true, const Jump& if_false);

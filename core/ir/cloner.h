@@ -13,7 +13,7 @@ namespace kiln::core {
 class SymbolMap {
  public:
   // Keeps the first binding.
-  void Bind(const std::string& name, Extent extent) { bound_.try_emplace(name, std::move(extent)); }
+  void Bind(const std::string& name, const Extent& extent) { bound_.try_emplace(name, extent); }
   bool empty() const { return bound_.empty(); }
 
   std::optional<Extent> operator()(const std::string& name) const {
@@ -35,9 +35,9 @@ class Cloner {
   // Makes clones use `replacement` where the original uses `original`.
   void Map(ValueId original, ValueId replacement) { values_[original] = replacement; }
 
-  ValueId Clone(ValueId value);
-  ExprId Clone(ExprId expr, InsertionPoint where);
-  BodyId Clone(BodyId body);
+  ValueId Clone(ValueId id);
+  ExprId Clone(ExprId id, InsertionPoint where);
+  BodyId Clone(BodyId id);
 
  private:
   const Fusion& from_;

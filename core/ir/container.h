@@ -53,8 +53,8 @@ class IrContainer {
       const std::lock_guard lock(mutex_);
       const Id<T> id(size_.load(std::memory_order_relaxed));
       if (const auto [chunk, offset] = Locate(id); offset == 0) {
-        chunks_.at(chunk) = {std::make_unique<std::atomic<Owner>[]>(kFirstChunk << chunk),
-                             std::make_unique_for_overwrite<Room[]>(kFirstChunk << chunk)};
+        chunks_.at(chunk).owners = std::make_unique<std::atomic<Owner>[]>(kFirstChunk << chunk);
+        chunks_[chunk].rooms = std::make_unique_for_overwrite<Room[]>(kFirstChunk << chunk);
       }
       new (RoomOf(id)) T(std::move(statement));
       OwnerOf(id).store(owner, std::memory_order_relaxed);

@@ -12,7 +12,7 @@
 namespace kiln::core {
 
 // The element of a literal, or of a value that a rank-0 `constant` defines.
-std::optional<Element> ScalarConstant(const Fusion& fusion, ValueId value);
+std::optional<Element> ScalarConstant(const Fusion& fusion, ValueId id);
 
 // Whether some value of an operand makes it fail, as an index out of range does.
 bool CanFailOnData(const Fusion& fusion, const Expr& expr);

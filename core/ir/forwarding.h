@@ -10,7 +10,7 @@ namespace kiln::core {
 // branch to a block's arguments, from an initial value to the carried value and the result, and
 // from a `yield` or `condition` to wherever control goes next. An operand may have two receivers.
 // Calls and returns are not included.
-void ForEachForward(const Fusion& fusion, ExprId expr,
+void ForEachForward(const Fusion& fusion, ExprId id,
                     absl::FunctionRef<void(size_t operand, ValueId receiver)> visit);
 
 // Whether `expr` is an `if`, `for`, `while` or `region`.

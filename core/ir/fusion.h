@@ -97,7 +97,7 @@ class Fusion {
   // A snapshot, so the block may change while the caller walks it.
   std::vector<ExprId> Exprs(BlockId block) const;
   // "%name", for messages.
-  std::string Describe(ValueId value) const;
+  std::string Describe(ValueId id) const;
 
   // Values.
 
@@ -106,7 +106,7 @@ class Fusion {
   void SetType(ValueId value, Type type);
   void SetName(ValueId value, std::string name);
   // Refuses an input, an output, a special value, and any value that is still defined or used.
-  absl::Status RemoveValue(ValueId value);
+  absl::Status RemoveValue(ValueId id);
 
   // Special values are made on first use. Zero and One are i64. Poison stands for a value that was
   // reported as missing, and has no type.
@@ -119,12 +119,12 @@ class Fusion {
 
   // Expressions.
 
-  // `expr` brings its results, which must have no definition yet, and its bodies.
-  ExprId AddExpr(Expr expr, InsertionPoint where);
+  // `added` brings its results, which must have no definition yet, and its bodies.
+  ExprId AddExpr(Expr added, InsertionPoint where);
   void MoveExpr(ExprId expr, InsertionPoint where);
   // Clears its results' definitions and its operands' uses, and removes the bodies it owns. The
   // results stay, so that another expression can define them.
-  void RemoveExpr(ExprId expr);
+  void RemoveExpr(ExprId id);
   // Removes it and its results, which nothing may use.
   void Erase(ExprId expr);
 
@@ -132,7 +132,7 @@ class Fusion {
   void Invalidate(ExprId expr);
 
   void SetOperand(ExprId expr, size_t position, ValueId value);
-  void SetOperands(ExprId expr, Values operands, std::span<const Successor> successors = {});
+  void SetOperands(ExprId id, Values operands, std::span<const Successor> successors = {});
   void ReplaceUses(ValueId from, ValueId to);
   void AddResult(ExprId expr, ValueId value);
   void EraseResult(ExprId expr, size_t position);
@@ -168,7 +168,7 @@ class Fusion {
   void AddAxiom(Fact fact) { state_.axioms.Add(std::move(fact)); }
 
   // Per-value metadata: what analysis found. It goes with the value when that is cloned.
-  ValueFacts facts(ValueId value) const;
+  ValueFacts facts(ValueId id) const;
   void SetFacts(ValueId value, ValueFacts facts);
 
  private:

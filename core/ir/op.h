@@ -44,8 +44,8 @@ absl::string_view Name(DtypeClass dtypes);
 struct Arity {
   static constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
 
-  constexpr Arity(size_t count)
-      : least(count), most(count) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr Arity(size_t count) : least(count), most(count) {}
   constexpr Arity(size_t from, size_t to) : least(from), most(to) {}
   bool Allows(size_t count) const { return least <= count && count <= most; }
 

@@ -110,7 +110,7 @@ SymbolMap BindCall(const Fusion& caller, const Expr& call, const Fusion& callee)
     if (source.axis) {
       symbols.Bind(name, caller.type(argument).shape[*source.axis]);
     } else if (std::optional<Extent> extent = AsExtent(caller, argument)) {
-      symbols.Bind(name, *std::move(extent));
+      symbols.Bind(name, *extent);
     }
   }
   return symbols;

@@ -36,7 +36,7 @@ class Typing {
   bool CheckForm();
 
   // The dtype that a literal takes as this operand. kNone if nothing gives it one.
-  Dtype LiteralDtype(size_t operand) const;
+  Dtype LiteralDtype(size_t position) const;
 
   // Runs the rule and compares its answer with the declared types. False if it found an error, or
   // met a value that an earlier error left without a type.

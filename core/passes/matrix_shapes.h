@@ -24,8 +24,8 @@ using MatrixShapes = absl::flat_hash_map<ValueId, MatrixShape>;
 bool IsMatrixOp(Op op);
 bool HasMatrixOps(const Fusion& function);
 
-// What `expr` takes this operand to be, if it is a matrix op and that is a matrix.
-std::optional<MatrixShape> StatedShape(const Fusion& function, ExprId expr, size_t operand);
+// What a statement takes this operand to be, if it is a matrix op and that is a matrix.
+std::optional<MatrixShape> StatedShape(const Fusion& function, ExprId id, size_t operand);
 
 // Spreads the shapes that matrix ops state, forward and then backward, and warns at each statement
 // where two meet. Only matrix ops, shape-preserving ops and control flow give values that have a

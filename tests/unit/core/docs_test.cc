@@ -14,7 +14,7 @@
 namespace kiln::core {
 namespace {
 
-// The first cell of each table row of a page.
+// The first cell of each table row of a page, such as "| `neg` `abs`".
 std::vector<std::string> RowHeadsOf(const std::string& path) {
   std::vector<std::string> heads;
   const std::string page = ContentsOf(path);
@@ -43,12 +43,12 @@ TEST(Docs, HaveARowForEveryOpWithItsAttributes) {
 
 TEST(Docs, HaveARowForEveryCodeAndNoOther) {
   std::set<std::string> codes = {
-#define KILN_CODE(enumerator, name) "| `" name "`",
+#define KILN_CODE(enumerator, name) name,
 #include "core/support/codes.inc"
 #undef KILN_CODE
   };
   for (const std::string& head : RowHeadsOf("docs/diagnostics.md")) {
-    EXPECT_EQ(codes.erase(head), 1) << head << " is no code";
+    EXPECT_EQ(codes.erase(head.substr(3, head.size() - 4)), 1) << head << " is no code";
   }
   EXPECT_EQ(codes, std::set<std::string>());
 }

@@ -282,7 +282,7 @@ std::vector<Fusion> ChangeAtRandom(const std::shared_ptr<IrContainer>& container
     const ExprId expr = pick(exprs);
     switch (random() % 10) {
       case 0:
-        fusions.push_back(Fusion(f));
+        fusions.push_back(f);
         break;
       case 1:
         swap(f, pick(fusions));

@@ -24,6 +24,8 @@ void WriteReduction(Writer& w);
 // Of a matrix so large that blocks have to share its rows or columns.
 void WriteLargeReduction(Writer& w);
 void WriteMatmul(Writer& w);
+// One that fills tiles, with factors that lie either way in memory.
+void WriteTiledMatmul(Writer& w);
 void WriteFlatMatrices(Writer& w);
 void WriteNetwork(Writer& w);
 

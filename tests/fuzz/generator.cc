@@ -30,6 +30,7 @@ constexpr Construct kConstructs[] = {
     {WriteReduction, 10},
     {WriteLargeReduction, 1},
     {WriteMatmul, 3},
+    {WriteTiledMatmul, 4},
     {WriteFlatMatrices, 3},
     {WriteNetwork, 2},
     {WriteView, 12},

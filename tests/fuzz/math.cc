@@ -238,6 +238,39 @@ void WriteMatmul(Writer& w) {
   w.Emit("matmul", factors, to == from ? "" : absl::StrCat("to=", Name(to)), {to, result});
 }
 
+void WriteTiledMatmul(Writer& w) {
+  const auto size = [&]() -> Extent {
+    if (w.random().Percent(25)) return w.AnyExtent() * w.random().OneOf({1, 8});
+    return w.random().OneOf({8, 12, 16, 18, 24, 33, 40, 65, 72, 136});
+  };
+  const Extent rows = size();
+  const Extent inner = size();
+  const Extent columns = size();
+  const Shape batch = w.random().Percent(30) ? Shape{w.AnyExtent()} : Shape{};
+  for (const Shape& matrix : {Shape{rows, inner}, Shape{inner, columns}, Shape{rows, columns}}) {
+    if (!w.Affords(Appended(batch, matrix))) return;
+  }
+  const Dtype from = w.random().Percent(60) ? w.random().OneOf({Dtype::kF16, Dtype::kBF16})
+                                            : w.AnyDtype(DtypeClass::kNumbers);
+  const auto transposed = [&](const Var& value) {
+    Type type = value.type;
+    std::swap(type.shape[type.rank() - 2], type.shape.back());
+    return w.Emit("transpose", {value}, type.rank() == 2 ? "perm=[1, 0]" : "perm=[0, 2, 1]", type);
+  };
+  const auto factor = [&](const Shape& leading, const Extent& height, const Extent& width) {
+    if (w.random().Percent(50))
+      return w.Small(w.Obtain({from, Appended(leading, {height, width})}));
+    return transposed(w.Small(w.Obtain({from, Appended(leading, {width, height})})));
+  };
+  const Vars factors = {factor(batch, rows, inner),
+                        factor(w.random().Percent(50) ? batch : Shape{}, inner, columns)};
+  const Dtype to = IsFloat(from) && w.random().Percent(40) ? Dtype::kF32 : from;
+  Var product = w.Emit("matmul", factors, absl::StrCat("to=", Name(to)),
+                       {to, Appended(batch, {rows, columns})});
+  if (w.random().Percent(30)) product = transposed(product);
+  if (w.random().Percent(50)) w.Apply(Op::kAdd, {product, Partner(w, product)});
+}
+
 void WriteFlatMatrices(Writer& w) {
   const auto size = [&] { return w.random().OneOf<int64_t>({1, 2, 2, 3, 3, 4, 4, 6, 9}); };
   const int64_t rows = size();

@@ -117,10 +117,4 @@ MatrixShapes FindMatrixShapes(const Fusion& function, Diagnostics& diagnostics) 
   return MatrixShapeFinder(function, diagnostics).Run();
 }
 
-void WarnAboutMatrixShapes(const Module& module, Diagnostics& diagnostics) {
-  for (const Fusion* function : module.functions()) {
-    if (HasMatrixOps(*function)) FindMatrixShapes(*function, diagnostics);
-  }
-}
-
 }  // namespace kiln::core

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/ir/module.h"
+#include "core/ir/fusion.h"
 
 namespace kiln::core {
 
@@ -31,9 +31,6 @@ std::optional<MatrixShape> StatedShape(const Fusion& function, ExprId id, size_t
 // where two meet. Only matrix ops, shape-preserving ops and control flow give values that have a
 // shape. Any other value, such as a parameter, is flat data that each use may read in its own way.
 MatrixShapes FindMatrixShapes(const Fusion& function, Diagnostics& diagnostics);
-
-// Gives the warnings of `lower-matrix` for a valid module, and changes nothing.
-void WarnAboutMatrixShapes(const Module& module, Diagnostics& diagnostics);
 
 }  // namespace kiln::core
 

@@ -54,6 +54,8 @@ struct LaunchRecipe {
   Extent blocks;
   int threads = 0;
   int shared_bytes = 0;
+  // Left to itself, the assembler spills a few registers where that fits one more block.
+  bool values_registers = false;
   std::vector<KernelArgument> arguments;
   std::vector<IndexCheck> checks;
   std::vector<Failure> failures;  // What the kernel can report in the status word.

@@ -43,8 +43,9 @@ class Emitter {
     std::string head = absl::StrCat(".version ", Libdevice::Get().ptx_version(), "\n.target ",
                                     options_.target.name, "\n.address_size 64\n\n", tables_);
     Libdevice::Get().AppendDefinitions(library_items_, head);
-    std::string tail = absl::StrCat("(\n", absl::StrJoin(parameters, ",\n"), "\n)\n.reqntid ",
-                                    launch_.threads, "\n{\n");
+    std::string tail =
+        absl::StrCat("(\n", absl::StrJoin(parameters, ",\n"), "\n)\n.reqntid ", launch_.threads,
+                     launch_.values_registers ? "\n.minnctapersm 1" : "", "\n{\n");
     for (size_t i = 0; i < register_counts_.size(); ++i) {
       if (register_counts_[i] == 0) continue;
       absl::StrAppend(&tail, "  .reg .", kRegisterTypes[i], " ", kRegisterPrefixes[i], "<",

@@ -80,6 +80,7 @@ std::optional<HostProgram> Fuse(Fusion entry, const CodegenOptions& options, boo
   ReplaceDims(function);
   SplitWideConcats(function);
   ExpandVectorProducts(function);
+  WidenHalfScatters(function);
   {
     const Buffers buffers(program.module);
     program.on_host = PlaceScalars(function, buffers);

@@ -20,7 +20,7 @@ void GroupGraph::AddEdge(size_t from, size_t to) {
 }
 
 GroupGraph::Search GroupGraph::Between(size_t from, size_t to) const {
-  constexpr size_t kMostEdges = 2048;  // Keeps fusion linear in the size of a program.
+  constexpr size_t kMostEdges = 512;  // Keeps fusion linear in the size of a program.
   const bool forward = nodes_[from].position < nodes_[to].position;
   Search search;
   absl::flat_hash_set<size_t> seen;

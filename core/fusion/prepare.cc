@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "core/fusion/limits.h"
 #include "core/ir/builder.h"
+#include "core/ir/indexing.h"
 #include "core/ir/walk.h"
 
 namespace kiln::core {
@@ -60,6 +61,25 @@ void SplitWideConcats(Fusion& function) {
       }
       function.SetOperands(id, std::move(parts));
     }
+  }
+}
+
+void WidenHalfScatters(Fusion& function) {
+  for (const ExprId id : function.All<Expr>()) {
+    const Expr& scatter = function[id];
+    if (scatter.op != Op::kScatter && scatter.op != Op::kScatterAdd) continue;
+    const Dtype dtype = function.type(scatter.result()).dtype;
+    const std::optional<Op> op = CombiningOp(scatter, dtype);
+    if (!IsHalf(dtype) || (op != Op::kAdd && op != Op::kMul)) continue;
+    Builder builder = Builder::Before(function, id);
+    const ValueId table = builder.Cast(scatter.operands[0], Dtype::kF32);
+    const ValueId updates = builder.Cast(scatter.operands[2], Dtype::kF32);
+    const ValueId totals =
+        builder.Emit(scatter.op, {table, scatter.operands[1], updates}, scatter.attributes);
+    function.SetName(table, function[scatter.operands[0]].name);
+    Replace(function, scatter.result(),
+            builder.Emit(Op::kStore, {scatter.operands[0], builder.Cast(totals, dtype)}));
+    function.Erase(id);
   }
 }
 

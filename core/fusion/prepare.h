@@ -21,6 +21,10 @@ void ReplaceDims(Fusion& function);
 // Makes a tree of each `concat` that has more operands than one kernel can take.
 void SplitWideConcats(Fusion& function);
 
+// A scatter rounds after each update, so a sum of halves would soon stop growing. This has it
+// combine in an f32 copy of the table, which is rounded once.
+void WidenHalfScatters(Fusion& function);
+
 // Copies what a statement both reads and may be writing in place, so that any one statement is free
 // of races. Fusion removes the copy again where that is safe.
 void CopySelfReads(Fusion& function, const Buffers& buffers);

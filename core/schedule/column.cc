@@ -3,6 +3,7 @@
 // depend on the reductions is written as the elements go by.
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "core/schedule/column_kernel.h"
 #include "core/schedule/reduction_space.h"
 #include "core/schedule/stages.h"
@@ -53,8 +54,10 @@ Verdict ProbeColumns(Evaluator& e, std::vector<Write>& writes) {
   return CheckHazards(e, writes);
 }
 
-void LowerColumns(ScheduleWriter& schedule) {
-  const ReductionSpace space = *FindReductionSpace(schedule.segment(), /*is_rows=*/false);
+// Returns what it did, for a remark.
+std::string AddColumnKernels(ScheduleWriter& schedule, const ReductionSpace& space,
+                             bool may_split) {
+  std::string summary;
   const std::vector<const Expr*> statements = schedule.segment().Anchors();
   std::optional<Partials> partials;
   std::vector<size_t> by_element;
@@ -64,11 +67,11 @@ void LowerColumns(ScheduleWriter& schedule) {
     std::tie(by_element, by_result) = SplitColumnOutputs(e, space);
     const int width = Indexer::AlignmentOf(
         space.last_extent(), ColumnWidth(e, statements, VectorWidth(e, Product(space.shape))));
-    const ColumnLayout layout = ColumnLayout::Choose(schedule.target(), space.count, space.length,
-                                                     width, /*may_split=*/true);
+    const ColumnLayout layout =
+        ColumnLayout::Choose(schedule.target(), space.count, space.length, width, may_split);
     splits = layout.splits;
-    schedule.Describe(absl::StrCat(Plural(layout.down, "thread"), " in ", Plural(splits, "block"),
-                                   " for each result"));
+    summary = absl::StrCat(Plural(layout.down, "thread"), " in ", Plural(splits, "block"),
+                           " for each result");
 
     Reductions reductions(e, statements);
     const auto share = [&](const Shape& results, const Extent& position) {
@@ -89,6 +92,20 @@ void LowerColumns(ScheduleWriter& schedule) {
                       });
   });
   if (partials) AddFinishingKernel(schedule, statements, *partials, space.count, splits, by_result);
+  return summary;
+}
+
+void LowerColumns(ScheduleWriter& schedule) {
+  // Below this, the partial states would outweigh the elements.
+  constexpr int kShortestSplit = 256;
+  const ReductionSpace space = *FindReductionSpace(schedule.segment(), /*is_rows=*/false);
+  std::vector<std::string> summaries;
+  for (const bool is_long : {false, true}) {
+    schedule.AddVariant(
+        {{space.length, is_long ? Comparison::kGe : Comparison::kLt, kShortestSplit}},
+        [&] { summaries.push_back(AddColumnKernels(schedule, space, is_long)); });
+  }
+  schedule.Describe(absl::StrJoin(summaries, "; or "));
 }
 
 }  // namespace

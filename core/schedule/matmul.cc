@@ -51,6 +51,7 @@ class MatmulKernel {
     for (const size_t side : {1 - fast, fast})
       grid.push_back(CeilDiv(ExtentOf(side), tiling_.sides[side].length));
     code_.launch().threads = kProductThreads;
+    code_.launch().values_registers = true;
     code_.launch().blocks = Product(grid);
     Coordinates at = index_.Delinearize(BlockNumber(e_), grid);
     for (size_t axis = 0; axis < at.size(); ++axis) {

@@ -28,7 +28,7 @@ std::optional<Shape> SharedLines(const Fusion& fusion, const Expr& expr) {
 
 class LineScanner {
  public:
-  LineScanner(Evaluator& evaluator, int pieces)
+  LineScanner(Evaluator& evaluator, int pieces, int most_threads = kMostLineThreads)
       : e_(evaluator),
         index_(evaluator.index()),
         anchors_(evaluator.segment().Anchors()),
@@ -38,7 +38,7 @@ class LineScanner {
         width_(Indexer::AlignmentOf(shape_[1], VectorWidth(evaluator, Product(shape_)))),
         vectors_(FloorDiv(shape_[1], width_)) {
     const absl::int128 most =
-        std::clamp<absl::int128>(index_.Range(vectors_).high, kWarpSize, kMostLineThreads);
+        std::clamp<absl::int128>(index_.Range(vectors_).high, kWarpSize, most_threads);
     threads_ = static_cast<int>(std::bit_ceil(static_cast<unsigned>(most)));
   }
 
@@ -145,9 +145,13 @@ void LowerSharedScan(ScheduleWriter& schedule) {
   const Extent shortest_cut = shape[0] * 4096 + 61440;
   const int pieces = schedule.target().multiprocessors;
   std::string summary = "a group of threads for each line";
-  schedule.AddVariant({{shape[1], Comparison::kLt, shortest_cut}}, [&] {
-    schedule.AddKernel([&](Evaluator& e) { LineScanner(e, 1).WriteOutputs(nullptr); });
+  const int longest_short = shape[1].constant() || shape[0] == 1 ? -1 : kMostLineThreads;
+  schedule.AddVariant({{shape[1], Comparison::kLe, longest_short}}, [&] {
+    schedule.AddKernel([&](Evaluator& e) { LineScanner(e, 1, kWarpSize).WriteOutputs(nullptr); });
   });
+  schedule.AddVariant(
+      {{shape[1], Comparison::kGt, longest_short}, {shape[1], Comparison::kLt, shortest_cut}},
+      [&] { schedule.AddKernel([&](Evaluator& e) { LineScanner(e, 1).WriteOutputs(nullptr); }); });
   schedule.AddVariant({{shape[1], Comparison::kGe, shortest_cut}}, [&] {
     absl::StrAppend(&summary, ", or for each of a long line's ", pieces, " pieces");
     Partials totals(schedule, shape[0] * pieces);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "core/schedule/demand.h"
@@ -15,6 +16,14 @@ const Scheduler* const kSchedulers[] = {
     &kScatterScheduler,      &kTransposeScheduler, &kPointwiseScheduler, &kPlainScanScheduler,
     &kPlainScatterScheduler, &kPlainScheduler,
 };
+
+// 1 where `fact` holds. Elsewhere it is 0 if the fact is a lower bound, as those that ask for
+// scratch are.
+Extent AtMostOneWhere(const Fact& fact) {
+  constexpr int64_t kBeyondAnyExtent = int64_t{1} << 62;
+  return fact.comparison == Comparison::kGe ? FloorDiv(fact.left - fact.right, kBeyondAnyExtent) + 1
+                                            : 1;
+}
 
 constexpr int kAlignedLength = 8;  // A vector of halves.
 
@@ -82,7 +91,11 @@ void ScheduleWriter::AddVariant(std::vector<Fact> conditions, absl::FunctionRef<
                           [&](const Fact& fact) { return axioms.Decide(fact) == false; }))
     return;
   const size_t first = schedule_.kernels.size();
+  const size_t first_scratch = schedule_.scratch_bytes.size();
   add();
+  for (Extent& bytes : std::span(schedule_.scratch_bytes).subspan(first_scratch)) {
+    for (const Fact& condition : conditions) bytes = bytes * AtMostOneWhere(condition);
+  }
   for (Kernel& kernel : std::span(schedule_.kernels).subspan(first)) {
     kernel.launch.conditions.insert(kernel.launch.conditions.end(), conditions.begin(),
                                     conditions.end());
@@ -131,9 +144,8 @@ Verdict Schedulers::Lower(const Segment& segment, bool find_overlays, Schedule& 
     schedule.overlays = FindOverlays(e, writes);
     return Verdict::Accept();
   };
-  if (find_overlays) {
-    if (Verdict verdict = Probe(segment, note_overlays); !verdict) return verdict;
-  }
+  // One statement needs no probe's consent: a refusal only leaves it without overlays.
+  if (find_overlays) std::ignore = Probe(segment, note_overlays);
   const Scheduler& scheduler = InChargeOf(segment);
   const auto lower = [&](const Segment& variant, std::vector<Fact> conditions) {
     ScheduleWriter writer(variant, options_, schedule);
@@ -151,8 +163,12 @@ Verdict Schedulers::Lower(const Segment& segment, bool find_overlays, Schedule& 
     aligned.AddAxiom({Mod(length, kAlignedLength), Comparison::kEq, 0});
     leftover = leftover + Mod(length, kAlignedLength);
   }
+  // The axioms also narrow the ranges, which a scheduler may have gone by.
+  const Segment variant = Segment::Of(aligned);
+  const auto accept = [](Evaluator&, const std::vector<Write>&) { return Verdict::Accept(); };
+  if (&InChargeOf(variant) != &scheduler || !Probe(variant, accept)) return lower(segment, {});
   const size_t first = schedule.kernels.size();
-  if (Verdict verdict = lower(Segment::Of(aligned), {}); !verdict) return verdict;
+  if (Verdict verdict = lower(variant, {}); !verdict) return verdict;
   for (Kernel& kernel : std::span(schedule.kernels).subspan(first)) {
     kernel.launch.conditions.push_back({leftover, Comparison::kEq, 0});
   }

@@ -149,7 +149,8 @@ std::vector<Fact> AnyAssumptions(Random& random, const SymbolValues& symbols, in
   for (const auto& [name, value] : symbols) {
     const Extent symbol = Extent::Symbol(name);
     if (value > 0 && random.Percent(percent)) facts.push_back({symbol, kGt, 0});
-    if (random.Percent(percent)) facts.push_back({symbol, kLe, value + random.OneOf({0, 1, 4096})});
+    if (random.Percent(percent))
+      facts.push_back({symbol, kLe, value + random.OneOf({0, 1, 3, 13, 100, 4096})});
     const int64_t divisor = random.OneOf({2, 4, 4, 8});
     if (value % divisor == 0 && random.Percent(2 * percent)) {
       facts.push_back({Mod(symbol, divisor), kEq, 0});

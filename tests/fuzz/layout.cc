@@ -260,8 +260,6 @@ void WriteScatter(Writer& w) {
   if (!access || (op == "prod" && IsFloat(dtype))) return;
   Var updates = w.Obtain({dtype, access->slab});
   if (op == "add" || op == "sum") {
-    // A device may round a half after each addition.
-    if (IsHalf(dtype) && w.SizeOf(access->indices.type.shape) > 60) return;
     table = w.Small(table);
     updates = w.Small(updates);
   }

@@ -173,8 +173,26 @@ class Flattener {
   // ^loop(%i, carried...):  cond_br (%i is in range), ^body(%i), ^exit(carried...)
   // ^body(%i):              ... br ^next(yielded...)
   // ^next(carried...):      br ^loop(%i + step, carried...)
+  // A bound is read on every trip, but the body may consume it as a carried value's first version.
+  Values LastingBounds() {
+    Values bounds(expr_.operands.begin(), expr_.operands.begin() + 3);
+    const auto is_index = [&](ValueId value) {
+      return fusion_.type(value).Plain() == Type{Dtype::kI64};
+    };
+    if (std::ranges::none_of(forwarded_, is_index)) return bounds;
+    bool consumes = false;
+    Walk(fusion_, expr_.bodies[0], [&](ExprId id) {
+      const Expr& expr = fusion_[id];
+      consumes |= expr.op == Op::kCall || (Has(expr.op, kInPlace) && is_index(expr.operands[0]));
+    });
+    for (ValueId& bound : bounds) {
+      if (consumes && !fusion_[bound].literal) bound = builder_.Emit(Op::kCopy, {bound});
+    }
+    return bounds;
+  }
+
   void FlattenFor() {
-    RangeCounter counter(builder_, expr_.operands);
+    RangeCounter counter(builder_, LastingBounds());
     const BlockId head = AddBlock("loop");
     const BlockId latch = AddBlock("next");
     const BlockId body = Adopt(0, "body", latch);

@@ -123,7 +123,7 @@ KILN_OP(kLoad, "gpu.load", Gpu(3, AtLeast(1), kEffect))              // (%when, 
 KILN_OP(kGlobalStore, "gpu.store", Gpu(AtLeast(4), 0, kEffect))      // (%when, %pointer, bytes, %values...)
 KILN_OP(kLoadShared, "gpu.load_shared", Gpu(3, AtLeast(1), kEffect))  // (%when, %offset, bytes)
 KILN_OP(kStoreShared, "gpu.store_shared", Gpu(AtLeast(4), 0, kEffect))
-// (%when, %pointer, %values...). `op` is add or max, or else exch or cas, which give the old value.
+// (%when, %pointer, %values...). `op` is add or max, or else cas, which gives the old value.
 KILN_OP(kAtomic, "gpu.atomic", {.operands = {3, 4}, .results = {0, 1}, .attributes = {attr::kOp}, .traits = kInternal | kEffect})
 KILN_OP(kShuffleXor, "gpu.shuffle_xor", Gpu(2, 1, kEffect))          // (%value, lane mask)
 KILN_OP(kBarrier, "gpu.barrier", Gpu(0, 0, kEffect))

@@ -1,5 +1,6 @@
 // Simplifies control flow and the values that it carries. rewrites/ has each step.
 
+#include <optional>
 #include <vector>
 
 #include "core/passes/passes.h"
@@ -25,11 +26,11 @@ bool SimplifyControl(Fusion& function, const ForwardingGuard& guard, DeadCodeRem
   changed |= MergeTwins(function, guard);
   // Before the next two, which must know which SSI values are live.
   changed |= dead_code.Run(function);
-  changed |= MergeIdenticalBlocks(function);
-  changed |= SpliceBlocks(function);
-  changed |= TurnBranchesIntoSelects(function, guard);
-  changed |= SpliceBlocks(function);
-  return changed;
+  const bool merged = MergeIdenticalBlocks(function);
+  if (merged) SpliceBlocks(function);
+  const bool selected = TurnBranchesIntoSelects(function, guard);
+  if (selected) SpliceBlocks(function);
+  return changed || merged || selected;
 }
 
 absl::StatusOr<bool> Canonicalize(Module& module, PassContext& /*context*/) {

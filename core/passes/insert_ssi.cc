@@ -63,7 +63,7 @@ class SsiInserter {
                          (expr.op == Op::kIf && IsPlainControl(fusion, expr));
       if (!tests) continue;
       Values compared = ComparedBy(fusion, expr.operands[0]);
-      compared.erase(std::remove_if(compared.begin(), compared.end(), must_stay), compared.end());
+      compared.erase(std::ranges::remove_if(compared, must_stay).begin(), compared.end());
       if (!compared.empty()) tested_[id] = std::move(compared);
     }
   }

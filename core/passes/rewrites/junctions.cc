@@ -113,7 +113,7 @@ void Junction::Drop(Fusion& fusion, absl::FunctionRef<bool(ValueId)> is_dead,
                     std::vector<ValueId>& dropped) {
   std::vector<bool> dead(width);
   for (size_t i = 0; i < width; ++i) dead[i] = std::ranges::all_of(Receivers(fusion, i), is_dead);
-  if (std::find(dead.begin(), dead.end(), true) == dead.end()) return;
+  if (std::ranges::count(dead, true) == 0) return;
 
   for (const Sender& sender : senders) StopSending(fusion, sender, dead);
   for (size_t column = width; column-- > 0;) {

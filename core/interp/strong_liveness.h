@@ -26,7 +26,7 @@ class StrongLiveness {
  private:
   void Reach(ExprId expr);
   void Reach(ValueId value);
-  void ReachExits(BodyId body);
+  void ReachExits(BodyId id);
   void Follow(ExprId id);
   void Settle();
 

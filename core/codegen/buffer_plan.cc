@@ -98,7 +98,7 @@ class BufferPlanner {
     for (const ValueId result : call.results) {
       WebOf(result).lifetime.Include(position);
       Values& values = live[names_.Find(result)];
-      values.erase(std::remove(values.begin(), values.end(), result), values.end());
+      values.erase(std::ranges::remove(values, result).begin(), values.end());
     }
 
     for (size_t i = 0; i < call.results.size(); ++i) {
@@ -115,7 +115,7 @@ class BufferPlanner {
       }
       for (size_t j = 0; j < i; ++j) keep_clear_of(call.results[j]);
       const auto is_parameter = [&](ValueId value) { return parameters_.contains(value); };
-      busy.erase(std::remove_if(busy.begin(), busy.end(), is_parameter), busy.end());
+      busy.erase(std::ranges::remove_if(busy, is_parameter).begin(), busy.end());
       webs_[web].slot_count = std::max(webs_[web].slot_count, busy.size() + 1);
       plan_.choices[call.results[i]].busy = std::move(busy);
     }

@@ -28,9 +28,9 @@ ValueId KernelBuilder::Constant(Dtype dtype, Element element) {
   return value;
 }
 
-std::optional<Element> KernelBuilder::AsConstant(ValueId id) const {
-  const Value& value = fusion()[id];
-  return value.literal ? value.literal->As(value.type.dtype) : std::nullopt;
+std::optional<Element> KernelBuilder::AsConstant(ValueId value) const {
+  const std::optional<Literal>& literal = fusion()[value].literal;
+  return literal ? literal->As(dtype(value)) : std::nullopt;
 }
 
 std::optional<ValueId> KernelBuilder::Fold(Op op, const Values& operands, Dtype result) {

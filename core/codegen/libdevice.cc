@@ -115,7 +115,7 @@ const Libdevice::Item* Libdevice::Find(absl::string_view name) const {
   return found == by_name_.end() ? nullptr : &items_[found->second];
 }
 
-void Libdevice::AppendDefinitions(std::set<size_t> positions, std::string& ptx) const {
+void Libdevice::AppendDefinitions(const std::set<size_t>& positions, std::string& ptx) const {
   // Each definition must follow those that it needs.
   std::set<size_t> written;
   const auto append = [&](const auto& self, size_t position) -> void {

@@ -32,7 +32,7 @@ class Libdevice {
   const Item* Find(absl::string_view name) const;
 
   // Appends the definitions of the items at these positions, and of all that they need.
-  void AppendDefinitions(std::set<size_t> positions, std::string& ptx) const;
+  void AppendDefinitions(const std::set<size_t>& positions, std::string& ptx) const;
 
  private:
   explicit Libdevice(absl::string_view ptx);

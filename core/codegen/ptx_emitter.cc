@@ -177,7 +177,7 @@ class Emitter {
     if (opcode.empty()) return EmitMath(expr);
     Texts operands;
     for (const ValueId operand : expr.operands) operands.push_back(Operand(operand));
-    if (expr.op == Op::kSelect) std::rotate(operands.begin(), operands.begin() + 1, operands.end());
+    if (expr.op == Op::kSelect) std::ranges::rotate(operands, operands.begin() + 1);
     const std::string result = Register(expr.result());
     if (expr.op == Op::kCast && from == Dtype::kBF16) {
       return Line("mov.b32", result, absl::StrCat("{0, ", operands[0], "}"));

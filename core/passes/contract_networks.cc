@@ -51,6 +51,7 @@ class NetworkEmitter {
 
   ValueId Emit() {
     std::vector<Factor> tensors;
+    tensors.reserve(2 * network_.nodes.size());
     for (const Network::Node& node : network_.nodes) {
       tensors.push_back(Summed(Diagonal({node.tensor, node.edges}), plan_.EdgesOf(tensors.size())));
     }

@@ -58,7 +58,7 @@ std::vector<ValueId> AttachFacts(Fusion& function, FunctionFacts& found) {
         entry == found.end() ? ValueFacts::Of(value.type.dtype) : std::move(entry->second);
     const Expr* definition = function.definition(id);
     if (facts.constant() && !value.uses.empty() &&
-        !(definition && definition->op == Op::kConstant)) {
+        (!definition || definition->op != Op::kConstant)) {
       constants.push_back(id);
     }
     function.SetFacts(id, std::move(facts));

@@ -162,6 +162,7 @@ ValueId TestScalarIndices(Evaluator& e, const Expr& expr, ValueSpan indices) {
 Site TablePoints(Evaluator& e, const Expr& expr, const Site& slab) {
   const WindowedAccess access = WindowedAccess::Of(e.fusion(), expr);
   std::vector<Values> components;
+  components.reserve(access.indexed_axes.size());
   for (size_t component = 0; component < access.indexed_axes.size(); ++component) {
     components.push_back(e.Evaluate(expr.operands[1], e.Move(slab, [&](Point& point) {
       const auto* batch = point.at.begin() + access.batch_position;

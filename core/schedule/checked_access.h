@@ -16,7 +16,7 @@ Site TablePoints(Evaluator& e, const Expr& expr, const Site& slab);
 Site PointsInWhole(Evaluator& e, const Expr& expr, const Site& part);
 
 // Whether a run can fail at this statement, or at one in its body.
-bool CanFail(const Fusion& fusion, ExprId expr);
+bool CanFail(const Fusion& fusion, ExprId top);
 
 }  // namespace kiln::core
 

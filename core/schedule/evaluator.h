@@ -67,7 +67,7 @@ class Evaluator {
   Site Reshape(const Site& site, const Shape& from, const Shape& to);
 
   // A register for each point. A rank-0 value is the same at any.
-  Values Evaluate(ValueId value, const Site& site);
+  Values Evaluate(ValueId id, const Site& site);
   ValueId Evaluate(ValueId value, PointId point) { return Evaluate(value, Site{point}).front(); }
   ValueId EvaluateScalar(ValueId value) { return Evaluate(value, origin_); }
 

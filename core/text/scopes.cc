@@ -1,6 +1,7 @@
 #include "core/text/scopes.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "core/support/limits.h"
@@ -31,12 +32,12 @@ void Scopes::Use(const Token& name, Resolve resolve) {
 }
 
 void Scopes::Lookup(PendingUse use) {
-  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-    if (const auto found = scope->names.find(use.token.text); found != scope->names.end()) {
+  for (auto& scope : scopes_ | std::views::reverse) {
+    if (const auto found = scope.names.find(use.token.text); found != scope.names.end()) {
       return use.resolve(found->second.position);
     }
     // This scope may yet define it.
-    if (!scope->in_text_order) return scope->pending.push_back(std::move(use));
+    if (!scope.in_text_order) return scope.pending.push_back(std::move(use));
   }
   if (!scopes_.empty()) return scopes_.back().pending.push_back(std::move(use));
   use.resolve(kUndefinedValue);

@@ -46,6 +46,7 @@ void WriteDiamond(Writer& w) {
   BranchOn(w, condition, JumpText(w, arms[0], given),
            JumpText(w, count == 1 ? join : arms[1], given));
   std::vector<Scope> forks;
+  forks.reserve(count);
   for (size_t arm = 0; arm < count; ++arm) {
     forks.push_back(w.Fork([&] {
       OpenBlock(w, arms[arm], arguments);

@@ -69,7 +69,7 @@ Var Sliced(Writer& w, const Var& value) {
 
 Var Strided(Writer& w, const Var& value) {
   const Dtype dtype = value.type.dtype;
-  const Var flat = w.Emit("reshape", {value}, "", {dtype, {value.type.element_count()}});
+  Var flat = w.Emit("reshape", {value}, "", {dtype, {value.type.element_count()}});
   const int64_t count = w.ValueOf(flat.type.shape[0]);
   if (count == 0) return flat;
   const int64_t offset = w.random().Below(std::min<int64_t>(count, 5));

@@ -183,7 +183,7 @@ void WriteReduction(Writer& w) {
 
 void WriteLargeReduction(Writer& w) {
   if (w.scope().depth != 0 || w.random().Percent(70)) return;
-  const Shape shape = w.random().OneOf<Shape>(
+  const auto shape = w.random().OneOf<Shape>(
       {{1, 66001}, {2, 70000}, {2, 20000}, {700, 48}, {40, 1100}, {3001, 7}});
   const size_t first = w.scope().values.size();
   const Type type{w.AnyDtype(DtypeClass::kIntegers), shape};

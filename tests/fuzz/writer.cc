@@ -41,7 +41,7 @@ bool Writer::Affords(const Shape& shape) const {
          std::clamp<int64_t>(kMostElementsOverAllRuns / scope_.runs, 64, kMostElements);
 }
 
-Dtype Writer::AnyDtype(DtypeClass dtypes) {
+Dtype Writer::AnyDtype(DtypeClass dtypes) const {
   for (int attempt = 0;; ++attempt) {
     const Dtype dtype =
         attempt < 3 && random().Percent(85)

@@ -82,7 +82,7 @@ class Writer {
   int64_t SizeOf(const Shape& shape) const;
   // Whether a statement here can afford a tensor of this shape.
   bool Affords(const Shape& shape) const;
-  Dtype AnyDtype(DtypeClass dtypes = DtypeClass::kAllDtypes);
+  Dtype AnyDtype(DtypeClass dtypes = DtypeClass::kAllDtypes) const;
   Extent AnyExtent();
   Shape AnyShape(size_t least_rank = 0);
 
@@ -97,7 +97,7 @@ class Writer {
   // A shape-preserving op whose result has the dtype of its last operand, unless it compares.
   Var Apply(Op op, const Vars& operands);
   // A statement that gives these slots, and owns `bodies`.
-  Vars EmitOwner(const std::string& call, const Slots& results, const std::string& bodies = "");
+  Vars EmitOwner(const std::string& call, const Slots& slots, const std::string& bodies = "");
   // "%a, %b". It marks them as used.
   std::string Names(const Vars& values);
 

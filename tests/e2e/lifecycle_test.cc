@@ -92,15 +92,22 @@ TEST(WorkerTest, ADeadlineStopsTheWork) {
 
 TEST(WorkerTest, ACancellationStopsTheWorkAndNoOther) {
   const Daemon daemon;
-  const pid_t worker = FreezeWorker(daemon);
-  std::stop_source stop;
-  PendingCompile cancelled = BeginCompile(daemon, Scale(1), {.stop_token = stop.get_token()});
-  PendingCompile queued = BeginCompile(daemon, Scale(2));
-  stop.request_stop();
-  EXPECT_TRUE(Failed(cancelled.get().status(), StatusCode::kCancelled));
-  Compiled(queued.get());
-  EXPECT_FALSE(IsRunning(worker));
-  ExpectFreshCompile(daemon, Scale(1));
+  // A stage is reported before a worker has the task. A call that is cancelled between the two
+  // costs no worker, so this may take more than one try.
+  for (int attempt = 1; attempt <= 10; ++attempt) {
+    const pid_t worker = FreezeWorker(daemon);
+    std::stop_source stop;
+    PendingCompile cancelled = BeginCompile(daemon, Scale(1), {.stop_token = stop.get_token()});
+    PendingCompile queued = BeginCompile(daemon, Scale(1 + attempt));
+    stop.request_stop();
+    EXPECT_TRUE(Failed(cancelled.get().status(), StatusCode::kCancelled));
+    queued.wait_for(std::chrono::seconds(5));
+    const bool was_stopped = !IsRunning(worker);
+    if (!was_stopped) kill(worker, SIGCONT);
+    Compiled(queued.get());
+    if (was_stopped) return ExpectFreshCompile(daemon, Scale(1));
+  }
+  FAIL() << "no cancellation ended the worker";
 }
 
 TEST(WorkerTest, HitsDoNotWaitBehindCompiles) {

@@ -13,6 +13,7 @@ PolicyRegistry& PolicyRegistry::Global() {
   return *registry;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves it.
 bool PolicyRegistry::Register(absl::string_view name, Policy policy) {
   const std::lock_guard lock(mutex_);
   return policies_.try_emplace(std::string(name), std::move(policy)).second;

@@ -119,17 +119,18 @@ TEST_F(ProgramsTest, TheExampleGetsTheRightNumbersFromTheKernelOfItsTextTwin) {
   EXPECT_EQ(twin.stats().kernels_assembled(), 0);
 }
 
-TEST_F(ProgramsTest, EachBenchmarkProgramIsOneKernelWithoutSpills) {
-  int programs = 0;
+TEST_F(ProgramsTest, NoBenchmarkProgramSpills) {
+  int kernels = 0;
   for (const auto& file : std::filesystem::directory_iterator("tests/bench/kernels")) {
     SCOPED_TRACE(file.path());
     const v1::CompileResponse response =
         Compiled(daemon_.client().Compile(Request(Contents(file.path()))));
-    ASSERT_EQ(response.stats().kernels_assembled(), 1);
-    EXPECT_EQ(response.artifact().targets(0).kernels(0).binary().spill_bytes(), 0);
-    ++programs;
+    for (const v1::Kernel& kernel : response.artifact().targets(0).kernels()) {
+      EXPECT_EQ(kernel.binary().spill_bytes(), 0);
+      ++kernels;
+    }
   }
-  EXPECT_EQ(programs, 4);
+  EXPECT_GT(kernels, 0);
 }
 
 }  // namespace

@@ -186,14 +186,24 @@ class HostPlanner {
       scalars_[call.results[i]] = std::move(address);
     }
     for (const Kernel& kernel : program_.ScheduleOf(call).kernels) {
-      for (const IndexCheck& check : kernel.launch.checks) WriteCheck(call, check);
+      for (const IndexCheck& check : kernel.launch.checks) WriteCheck(call, kernel.launch, check);
       if (kernel.launch.blocks != 0) WriteLaunch(id, kernel);
     }
   }
 
-  void WriteCheck(const Expr& call, const IndexCheck& check) {
-    const Scalar is_empty =
-        writer_.InSetup([&] { return writer_.Holds({check.element_count, Comparison::kEq, 0}); });
+  Scalar ZeroUnlessLaunched(const LaunchRecipe& recipe, Scalar value) {
+    for (const Fact& condition : recipe.conditions) {
+      value = writer_.Compute(SCALAR_OPERATOR_MUL, value, writer_.Holds(condition));
+    }
+    return value;
+  }
+
+  void WriteCheck(const Expr& call, const LaunchRecipe& recipe, const IndexCheck& check) {
+    // A variant's bounds may rest on its conditions.
+    const Scalar is_empty = writer_.InSetup([&] {
+      return writer_.Compute(SCALAR_OPERATOR_EQ,
+                             ZeroUnlessLaunched(recipe, writer_.Evaluate(check.element_count)), 0);
+    });
     PlanWriter::Locals inputs;
     for (size_t i = 0; i < call.operands.size(); ++i)
       inputs[SymbolOfInput(i)] = ScalarOf(call.operands[i]);
@@ -209,12 +219,8 @@ class HostPlanner {
     const auto [position, is_new] = kernel_positions_.try_emplace(&kernel);
     if (is_new) position->second = kernels_.AddKernel(kernel);
     launch.set_kernel(position->second);
-    *launch.add_grid() = writer_.InSetup([&] {
-      Scalar blocks = writer_.Evaluate(recipe.blocks);
-      for (const Fact& condition : recipe.conditions)
-        blocks = writer_.Compute(SCALAR_OPERATOR_MUL, blocks, writer_.Holds(condition));
-      return blocks;
-    });
+    *launch.add_grid() = writer_.InSetup(
+        [&] { return ZeroUnlessLaunched(recipe, writer_.Evaluate(recipe.blocks)); });
     launch.add_block(recipe.threads);
     launch.set_segment(segments_.at(call));
     for (const KernelArgument& argument : recipe.arguments)

@@ -157,7 +157,11 @@ void WriteEarlyExit(Writer& w) {
     w.Line(absl::StrCat("cond_br ", w.Names({condition}), ", ", leaves, ", ", stays));
     w.Line(leaves + ":");
     w.Fork([&] {
+      // After a yield, the outer body goes on with the values that it had.
+      const size_t consumable = w.scope().first_consumable;
+      if (w.scope().depth != 0) w.scope().first_consumable = w.scope().values.size();
       WriteSome(w, 2);
+      w.scope().first_consumable = consumable;
       w.scope().may_return&& w.random().Percent(30) ? w.DeferReturn() : w.scope().leave();
     });
     w.Line(stays + ":");
